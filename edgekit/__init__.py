@@ -1,0 +1,21 @@
+"""Run a converted model: `edgekit.load(bundle)`. Importing this package imports nothing heavy."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING
+
+from edgekit.errors import EdgekitError, InputError
+
+if TYPE_CHECKING:
+    from edgekit.edge_runtime.model import Model
+
+__version__ = "0.1.0"
+__all__ = ["EdgekitError", "InputError", "__version__", "load"]
+
+
+def load(bundle: str | os.PathLike[str], engine: str | None = None) -> Model:
+    """Open a bundle. `engine` ("native" or "litert") overrides the bundle's own choice."""
+    from edgekit.edge_runtime.model import open_model
+
+    return open_model(bundle, engine)

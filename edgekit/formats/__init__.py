@@ -1,0 +1,1 @@
+"""What edgekit reads and writes: bundles, run folders, input schemas, tables and images."""

@@ -1,0 +1,79 @@
+"""Check what a caller passes as `x` against a schema and flatten it for the generated C."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from edgekit.errors import InputError, listing
+from edgekit.formats.schema import UNSEEN, Column, Schema, Shape, join, match_labels
+
+
+def flatten(x: Any, schema: Schema) -> tuple[np.ndarray, bool]:
+    """Contiguous float32 or float64 rows, one per sample, and whether `x` had a batch axis."""
+    if len(schema.shapes) == 1:
+        parts = [_numeric(x, schema.columns)]
+    elif isinstance(x, list | tuple) and len(x) == len(schema.shapes):
+        parts = [_numeric(part, ()) for part in x]
+    else:
+        raise InputError(f"the model has {len(schema.shapes)} inputs: pass a list with shapes {schema.shapes}")
+    leading = {_batch_shape(part, shape) for part, shape in zip(parts, schema.shapes, strict=True)}
+    if len(leading) > 1:
+        raise InputError(f"the inputs differ in their number of samples: {listing(p.shape for p in parts)}")
+    batched = bool(leading.pop())
+    return np.ascontiguousarray(join(parts if batched else [part[None] for part in parts])), batched
+
+
+def _batch_shape(part: np.ndarray, shape: Shape) -> Shape:
+    """A last axis of one channel may be left out or added."""
+    other = shape[:-1] if shape[-1:] == (1,) else (*shape, 1)
+    for sample in (shape, other):
+        if part.shape == sample:
+            return ()
+        if part.ndim and part.shape[1:] == sample:
+            return part.shape[:1]
+    raise InputError(f"the model takes a sample of shape {shape} or a batch of them, not shape {part.shape}")
+
+
+def _numeric(x: Any, columns: Sequence[Column]) -> np.ndarray:
+    has_text = any(column.categories is not None for column in columns)
+    if hasattr(x, "iloc"):
+        x = _from_pandas(x, columns, has_text)
+    elif hasattr(x, "toarray"):
+        raise InputError("sparse matrices are not taken, since libraries differ on their zeros; pass an array")
+    try:
+        array = np.asarray(x, dtype=object if has_text else None)
+        if has_text and array.shape[-1:] == (len(columns),):
+            coded = [
+                array[..., i] if column.categories is None else encode(array[..., i], column.categories)
+                for i, column in enumerate(columns)
+            ]
+            array = np.stack(coded, axis=-1)
+        if array.dtype.kind in "cmM":
+            raise TypeError(f"its type is {array.dtype}")
+        return array.astype(np.float32 if array.dtype.type is np.float32 else np.float64, copy=False)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"the input is not an array of numbers: {error}") from None
+
+
+def _from_pandas(x: Any, columns: Sequence[Column], has_text: bool) -> np.ndarray:
+    have = x.columns if x.ndim == 2 else x.index
+    if columns and any(isinstance(name, str) for name in have):
+        names = [column.name for column in columns]
+        order = match_labels(names, list(have))
+        if (order < 0).any():
+            raise InputError(f"the input lacks the column(s) {listing(np.array(names)[order < 0].tolist())}")
+        x = x.iloc[:, order] if x.ndim == 2 else x.iloc[order]
+    array = x.to_numpy(object if has_text else None)
+    return np.where(x.isna(), np.nan, array) if array.dtype == object else array
+
+
+def encode(cells: np.ndarray, categories: Sequence[str]) -> np.ndarray:
+    """Category codes: NaN for an empty cell and UNSEEN for a new value."""
+    values = cells.ravel().tolist()
+    found = list(dict.fromkeys(values))
+    codes = {
+        cell: code if code >= 0 else np.nan if cell is None or cell != cell or not str(cell).strip() else UNSEEN
+        for cell, code in zip(found, match_labels(found, categories).tolist(), strict=True)
+    }
+    return np.array([codes[cell] for cell in values], dtype=float).reshape(cells.shape)

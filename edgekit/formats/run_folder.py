@@ -1,0 +1,73 @@
+"""The run folder: one trained pipeline in a form that outlives library upgrades, or a group of them."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from edgekit.formats.folder import Format
+from edgekit.formats.preprocessing import Preprocessing
+from edgekit.formats.schema import Schema, Task
+
+DATA_FILE = "data.npz"
+
+
+@dataclass(frozen=True)
+class StoredMember:
+    """Preprocessing -> network -> head preprocessing -> trees. File names are relative to the folder."""
+
+    preprocessing: Preprocessing | None = None
+    network: str | None = None
+    head_preprocessing: Preprocessing | None = None
+    trees: str | None = None
+
+
+@dataclass(frozen=True)
+class StoredPipeline:
+    schema: Schema
+    task: Task
+    members: tuple[StoredMember, ...]
+
+
+@dataclass(frozen=True)
+class Run:
+    recipe: str
+    pipeline: StoredPipeline | None = None
+    parts: tuple[str, ...] = ()  # run folders inside this one, such as users/NAME
+
+
+@dataclass(frozen=True)
+class Trace:
+    """What one member's source computed on the check samples, as flat rows."""
+
+    outputs: np.ndarray
+    network_inputs: np.ndarray | None = None
+    network_outputs: np.ndarray | None = None
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """The data that a conversion is calibrated on and judged by. Samples are raw, flat rows."""
+
+    calibration: np.ndarray
+    check: np.ndarray
+    truth: np.ndarray | None  # class indices, or targets
+    traces: tuple[Trace, ...]
+
+    def save(self, path: Path) -> None:
+        arrays = {"calibration": self.calibration, "check": self.check, "truth": self.truth}
+        for i, trace in enumerate(self.traces):
+            arrays |= {f"{name}_{i}": array for name, array in vars(trace).items()}
+        np.savez_compressed(path, allow_pickle=False, **{n: a for n, a in arrays.items() if a is not None})
+
+    @staticmethod
+    def load(path: Path, members: int) -> "Evidence":
+        with np.load(path) as file:
+            traces = tuple(
+                Trace(file[f"outputs_{i}"], file.get(f"network_inputs_{i}"), file.get(f"network_outputs_{i}"))
+                for i in range(members)
+            )
+            return Evidence(file["calibration"], file["check"], file.get("truth"), traces)
+
+
+RUN = Format("run folder", "run.json", 1, Run)

@@ -1,0 +1,174 @@
+"""Read any input file (table, NumPy arrays, images) as batches of a schema's samples."""
+
+import zipfile
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from edgekit.errors import InputError, gist, listing
+from edgekit.formats import images
+from edgekit.formats.arrays import encode, flatten
+from edgekit.formats.schema import UNSEEN, Schema
+from edgekit.formats.table import Table, open_table
+from edgekit.formats.timeline import to_times, window_ends, windows
+
+_BATCH_VALUES = 1 << 21
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Consecutive rows of an input. Only those in `ready` have a sample: not the unreadable ones in
+    `faults`, nor those that wait for a window to fill."""
+
+    count: int
+    ready: np.ndarray  # row indices
+    x: np.ndarray  # one flat sample for each of them
+    irregular: np.ndarray  # which samples have an empty cell, an infinity or an unseen category
+    labels: np.ndarray | None = None  # for each sample
+    faults: dict[int, str] = field(default_factory=dict)
+    names: Sequence[str] | None = None  # for each row: its time, or its file
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Table rows in the schema's column order."""
+
+    values: np.ndarray
+    usable: np.ndarray
+    times: np.ndarray | None
+    stamps: np.ndarray | None  # the times as they were written
+    labels: np.ndarray | None
+    faults: dict[int, str]
+
+
+def is_array_file(path: Path) -> bool:
+    return path.suffix.lower() in (".npy", ".npz")
+
+
+def is_image_input(path: Path) -> bool:
+    return path.is_dir() or images.is_image(path)
+
+
+def read_batches(path: Path, schema: Schema, labelled: bool = False) -> Iterator[Batch]:
+    """With `labelled`, also read `y`, the schema's label column or the class folders' names."""
+    if is_array_file(path):
+        x, y = read_arrays(path)
+        yield array_batch(x, y if labelled else None, schema)
+    elif is_image_input(path):
+        yield from _image_batches(path, schema, labelled)
+    else:
+        with open_table(path, [column.name for column in schema.columns]) as table:
+            yield from _table_batches(read_rows(table, schema, labelled), schema)
+
+
+def read_arrays(path: Path) -> tuple[np.ndarray | list[np.ndarray], np.ndarray | None]:
+    """`x` and `y` of an .npz file (`x0`, `x1`, ... for several inputs), or the array of an .npy file."""
+    try:
+        loaded = np.load(path)
+        if isinstance(loaded, np.ndarray):
+            return loaded, None
+        with loaded:
+            arrays = {name.lower(): loaded[name] for name in loaded.files}
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(f"{path} is not a NumPy file of plain arrays: {gist(error)}") from None
+    several = [arrays[f"x{i}"] for i in range(len(arrays)) if f"x{i}" in arrays]
+    if "x" not in arrays and not several:
+        raise InputError(f"{path} needs an array called 'x' (or 'x0', 'x1', ...); it has {listing(arrays)}")
+    return arrays.get("x", several if len(several) != 1 else several[0]), arrays.get("y")
+
+
+def array_batch(x: object, y: np.ndarray | None, schema: Schema) -> Batch:
+    rows, _ = flatten(x, schema)
+    if y is not None and y.shape[:1] != (len(rows),):
+        raise InputError(f"there are {len(rows)} samples but the labels have shape {y.shape}")
+    return Batch(len(rows), np.arange(len(rows)), rows, _irregular(rows, schema), y)
+
+
+def _irregular(x: np.ndarray, schema: Schema) -> np.ndarray:
+    text = np.array([column.categories is not None for column in schema.columns], bool)
+    odd = ~np.isfinite(x).all(axis=1)
+    if text.any():
+        odd |= (x[:, np.tile(text, schema.window or 1)] == UNSEEN).any(axis=1)
+    return odd
+
+
+def _image_batches(path: Path, schema: Schema, labelled: bool) -> Iterator[Batch]:
+    if not schema.image:
+        raise InputError(
+            f"{path}: this model takes tables or arrays. To run on image files, convert it with an image "
+            "folder as --data, which shows that it takes pixels from 0 to 255"
+        )
+    for file in images.list_images(path):
+        label = images.class_of(file, path) if labelled else ""
+        try:
+            batch = array_batch(images.read_image(file, schema.shapes[0]), None, schema)
+            batch = replace(batch, labels=np.array([label]) if label else None)
+        except InputError as error:
+            nothing = np.empty(0, np.intp)
+            batch = Batch(1, nothing, np.empty((0, schema.size), np.float32), nothing > 0, faults={0: str(error)})
+        yield replace(batch, names=[file.relative_to(path).as_posix() if path.is_dir() else file.name])
+
+
+def read_rows(table: Table, schema: Schema, labelled: bool) -> Iterator[Rows]:
+    if len(schema.shapes) > 1:
+        raise InputError(f"{table.name}: a model with several inputs takes an .npz file with x0, x1, ...")
+    label = table.require([schema.label])[0] if labelled and schema.label else None
+    time = table.find(schema.time) if schema.time else None
+    if schema.columns:
+        positions = table.require([column.name for column in schema.columns])
+    else:
+        others = (time, table.find(schema.label) if schema.label else None)
+        positions = [at for at in table.data_columns() if at not in others]
+        if len(positions) != schema.width:
+            raise InputError(
+                f"{table.name} has {len(positions)} columns and the model takes {schema.width}. The model has "
+                "no column names to choose by: remove the others, or name the label column with --label"
+            )
+    categories = {i: c.categories for i, c in enumerate(schema.columns) if c.categories is not None}
+    numeric = [i for i in range(len(positions)) if i not in categories]
+    text_at = [at for at in (*(positions[i] for i in categories), time, label) if at is not None]
+    for block in table.blocks([positions[i] for i in numeric], text_at):
+        texts, values, faults = dict(zip(text_at, block.texts, strict=True)), block.numbers, block.faults
+        if categories:
+            values = np.empty((len(values), len(positions)))
+            values[:, numeric] = block.numbers
+            for i, known in categories.items():
+                values[:, i] = encode(texts[positions[i]], known)
+        stamps = times = None
+        if time is not None:
+            stamps = texts[time]
+            times = to_times(stamps, table.name)
+            for row in np.flatnonzero(~np.isfinite(times)).tolist():
+                faults.setdefault(row, f"{stamps[row]!r:.40} in column {schema.time!r} is not a time")
+        usable = np.ones(len(values), bool)
+        usable[list(faults)] = False
+        yield Rows(values, usable, times, stamps, None if label is None else texts[label], faults)
+
+
+def _table_batches(blocks: Iterator[Rows], schema: Schema) -> Iterator[Batch]:
+    length = schema.window or 1
+    values, usable, times = np.empty((0, schema.width)), np.empty(0, bool), np.empty(0)
+    for rows in blocks:
+        kept = min(length - 1, len(values))  # the next windows reach back into the last block
+        values = np.concatenate([values[len(values) - kept :], rows.values])
+        usable = np.concatenate([usable[len(usable) - kept :], rows.usable])
+        if rows.times is not None:
+            times = np.concatenate([times[len(times) - kept :], rows.times])
+        ends = window_ends(usable, None if rows.times is None else times, schema.period, length)[kept:]
+        step = max(1, _BATCH_VALUES // schema.size)
+        for start in range(0, len(ends), step):
+            part = slice(start, start + step)
+            ready = np.flatnonzero(ends[part])
+            x = windows(values, ready + start + kept, length).reshape(len(ready), schema.size)
+            yield Batch(
+                count=len(ends[part]),
+                ready=ready,
+                x=x,
+                irregular=_irregular(x, schema),
+                labels=None if rows.labels is None else rows.labels[ready + start],
+                faults={row - start: why for row, why in rows.faults.items() if 0 <= row - start < step},
+                names=None if rows.stamps is None else rows.stamps[part].tolist(),
+            )

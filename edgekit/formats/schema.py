@@ -1,0 +1,140 @@
+"""What a pipeline takes (Schema) and what its outputs mean (Task)."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from edgekit.errors import InputError, listing
+
+Shape = tuple[int, ...]
+Label = bool | int | float | str
+UNSEEN = -1.0  # the code of a category that training never saw
+
+
+@dataclass(frozen=True)
+class Column:
+    """One raw column. A text column reaches the model as the index of its category.
+
+    An empty cell reaches it as NaN and an unseen category as UNSEEN. The pipeline repairs those where its
+    source does (an imputer, a tree's missing branch, `handle_unknown`) and refuses the sample otherwise.
+    """
+
+    name: str
+    categories: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Schema:
+    shapes: tuple[Shape, ...]  # of one raw sample, for each input
+    columns: tuple[Column, ...] = ()  # of a table row; empty where the source has no names
+    window: int | None = None  # consecutive rows in one sample; None where a row is a sample
+    time: str | None = None  # the column that shows gaps between rows
+    period: float | None = None  # the usual step of that column
+    label: str | None = None  # the column that `evaluate` reads by default
+    image: bool = False  # samples are pixels from 0 to 255, so image files can be read
+
+    @property
+    def size(self) -> int:
+        return sum(map(math.prod, self.shapes))
+
+    @property
+    def width(self) -> int:
+        """Values in one table row."""
+        return self.size // (self.window or 1)
+
+
+@dataclass(frozen=True)
+class Task:
+    """`sigmoid` is one column, the probability of the second class; `values` has no classes."""
+
+    kind: Literal["probabilities", "sigmoid", "logits", "values"]
+    shapes: tuple[Shape, ...]  # for each output
+    classes: tuple[Label, ...] = ()
+    threshold: float = 0.5  # with two classes, the second wins above this probability
+
+    @property
+    def size(self) -> int:
+        return sum(map(math.prod, self.shapes))
+
+    def probabilities(self, outputs: np.ndarray) -> np.ndarray:
+        """One column per class, from flat outputs."""
+        if self.kind == "sigmoid":
+            return np.concatenate([1 - outputs, outputs], axis=-1)
+        if self.kind == "logits":
+            odds = np.exp(outputs - outputs.max(axis=-1, keepdims=True))
+            return odds / odds.sum(axis=-1, keepdims=True)
+        return outputs
+
+    def decide(self, outputs: np.ndarray) -> np.ndarray:
+        """The index of each sample's class. The first of equal classes wins."""
+        if self.kind == "sigmoid" or self.threshold != 0.5:
+            return (self.probabilities(outputs)[..., 1] > self.threshold).astype(np.intp)
+        return outputs.argmax(axis=-1)
+
+    def margins(self, outputs: np.ndarray) -> np.ndarray:
+        """How far each sample's probabilities are from another label."""
+        probabilities = self.probabilities(outputs)
+        if len(self.classes) == 2:
+            return np.abs(probabilities[:, 1] - self.threshold)
+        ranked = np.sort(probabilities, axis=1)
+        return ranked[:, -1] - ranked[:, -2]
+
+    def truth(self, labels: np.ndarray) -> np.ndarray:
+        """Users' labels as class indices, or their targets as rows of numbers."""
+        if not self.classes:
+            try:
+                return labels.astype(np.float64).reshape(len(labels), self.size)
+            except ValueError:
+                raise InputError(f"the targets should be {self.size} number(s) per sample") from None
+        if labels.shape[1:] == (len(self.classes),):
+            return labels.argmax(axis=1)
+        if labels.size != len(labels):
+            raise InputError(f"labels of shape {labels.shape} do not fit {len(self.classes)} classes")
+        found, inverse = np.unique(labels.ravel().astype(str), return_inverse=True)
+        indices = match_labels(found.tolist(), self.classes)
+        if (indices < 0).any():
+            raise InputError(
+                f"label {listing(found[indices < 0].tolist(), 5)} is not one of the model's classes "
+                f"({listing(self.classes)})"
+            )
+        return indices[inverse]
+
+
+def plain_label(label: Any) -> Label:
+    """A label without what spelling adds to it: `' Yes'` is `'yes'`; `'1.0'` and `'TRUE'` are 1."""
+    text = str(label).strip().casefold()
+    try:
+        number = float({"true": "1", "false": "0"}.get(text, text))
+    except ValueError:
+        return text
+    if not math.isfinite(number):
+        return text
+    return int(number) if number.is_integer() else number
+
+
+def match_labels(found: Sequence[Any], known: Sequence[Label]) -> np.ndarray:
+    """The index in `known` of each of `found`, or -1. Spelling is forgiven where that leaves one choice."""
+    exact = {str(label): i for i, label in enumerate(known)}
+    loose: dict[Label, int] = {}
+    for i, label in enumerate(map(plain_label, known)):
+        loose[label] = -1 if label in loose else i
+    return np.array([exact.get(str(f), loose.get(plain_label(f), -1)) for f in found], dtype=np.intp)
+
+
+def join(parts: Sequence[np.ndarray]) -> np.ndarray:
+    """Several batched tensors as the flat rows that the generated C takes and gives."""
+    rows = [np.asarray(part).reshape(len(part), math.prod(part.shape[1:])) for part in parts]
+    return rows[0] if len(rows) == 1 else np.concatenate(rows, axis=1)
+
+
+def split(rows: np.ndarray, shapes: Sequence[Shape]) -> list[np.ndarray]:
+    """The reverse of `join`, for one row or a batch."""
+    parts, start = [], 0
+    for shape in shapes:
+        stop = start + math.prod(shape)
+        parts.append(rows[..., start:stop].reshape(rows.shape[:-1] + shape))
+        start = stop
+    return parts

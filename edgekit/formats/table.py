@@ -1,0 +1,249 @@
+"""Read delimited text in blocks, as people and spreadsheets save it."""
+
+import codecs
+import contextlib
+import csv
+import gzip
+import io
+import itertools
+import re
+import sys
+import zlib
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from edgekit.errors import InputError, gist, listing
+
+SUFFIXES = (".csv", ".tsv", ".txt")
+_SEPARATORS = (",", ";", "\t", "|")
+_BLOCK_BYTES = 1 << 22
+_HEADER_LINES = 50
+_EMPTY = {"", "-", "?", "na", "n/a", "#n/a", "nan", "null", "none"}
+_DECIMAL_COMMA = re.compile(r"[-+]?(?![1-9]\d{0,2},\d{3}$)\d*,\d+(e[-+]?\d+)?$")  # 1,234 proves nothing
+
+
+def plain_name(name: str) -> str:
+    """A column name without its case, spaces and punctuation."""
+    return re.sub(r"[\W_]+", "", name.casefold()) or name.strip()
+
+
+def is_table(path: Path) -> bool:
+    return path.name.lower().removesuffix(".gz").endswith(SUFFIXES)
+
+
+@dataclass(frozen=True)
+class Block:
+    numbers: np.ndarray  # (rows, columns) of float64; NaN where empty or unreadable
+    texts: list[np.ndarray]  # one array of str per column
+    faults: dict[int, str]  # row of this block -> why it cannot be read
+
+
+class Table:
+    """An open table. The header is the first line that has the `wanted` names, or else the first full line."""
+
+    def __init__(self, name: str, chunks: Iterator[list[str]], wanted: Sequence[str]) -> None:
+        self.name = name
+        self._decimal = "."
+        lines: list[str] = []
+        found = None
+        for chunk in chunks:
+            lines += chunk
+            found = _named_header(lines, wanted) if wanted else None
+            if found or len(lines) >= _HEADER_LINES:
+                break
+        if not any(line.strip() for line in lines):
+            raise InputError(f"{name} is empty")
+        at, self._separator = found or _likely_header(lines)
+        self._header = lines[at]
+        cells = _cells(lines[at], self._separator)
+        self.has_header = bool(found) or not _looks_like_data(cells, lines[at + 1 : at + 2], self._separator)
+        self.names = [cell.strip() for cell in cells] if self.has_header else [""] * len(cells)
+        self._filled = [bool(cell.strip()) for cell in cells]
+        self._chunks = itertools.chain([lines[at + self.has_header :]], chunks)
+
+    def find(self, name: str) -> int | None:
+        """The position of a column, by its exact name if it is there and by its plain name otherwise."""
+        for spell in (str.strip, plain_name):
+            matches = [i for i, own in enumerate(self.names) if own and spell(own) == spell(name)]
+            if len(matches) > 1:
+                raise InputError(f"{self.name} has {len(matches)} columns called {name!r}; keep one")
+            if matches:
+                return matches[0]
+        return None
+
+    def require(self, names: Sequence[str]) -> list[int]:
+        found = [self.find(name) for name in names]
+        if missing := [name for name, at in zip(names, found, strict=True) if at is None]:
+            has = f"it has {listing(self.names)}" if self.has_header else "it has no header row"
+            raise InputError(f"{self.name} lacks the column(s) {listing(missing)}; {has}")
+        return [at for at in found if at is not None]
+
+    def data_columns(self) -> list[int]:
+        """Every position except those of an unnamed index or a trailing separator."""
+        if not self.has_header:
+            return list(range(len(self.names) - (not self._filled[-1])))
+        return [i for i, name in enumerate(self.names) if name and name != "Unnamed: 0"]
+
+    def blocks(self, numbers: Sequence[int], texts: Sequence[int] = ()) -> Iterator[Block]:
+        for chunk in self._chunks:
+            lines, faults = self._regular(chunk)
+            if lines:
+                yield self._parse("\n".join(lines), numbers, texts, faults)
+
+    def _regular(self, lines: list[str]) -> tuple[list[str], dict[int, str]]:
+        """Drop empty rows and repeated headers, and give every other row the header's width."""
+        separator, width = self._separator, len(self.names)
+        blank = separator + " \t"
+        header = self._header if self.has_header else None
+        if all(
+            line.count(separator) == width - 1 and '"' not in line and line.strip(blank) and line != header
+            for line in lines
+        ):
+            return lines, {}
+        kept: list[list[str]] = []
+        faults = {}
+        for cells in csv.reader((line + "\n" for line in lines), delimiter=separator, skipinitialspace=True):
+            stripped = [cell.strip().lstrip("\ufeff").replace("\n", " ") for cell in cells]
+            if not any(stripped) or stripped == self.names:
+                continue
+            if any(self._filled[len(cells) :]) or any(stripped[width:]):
+                faults[len(kept)] = f"it has {len(cells)} cells where the table has {width} columns"
+            kept.append((stripped + [""] * width)[:width])
+        text = io.StringIO()
+        csv.writer(text, delimiter=separator, lineterminator="\n").writerows(kept)
+        return text.getvalue().split("\n")[:-1], faults
+
+    def _parse(self, text: str, numbers: Sequence[int], texts: Sequence[int], faults: dict[int, str]) -> Block:
+        frame = pd.read_csv(
+            io.BytesIO(text.encode()),
+            sep=self._separator,
+            header=None,
+            usecols=sorted({*numbers, *texts}),
+            dtype=dict.fromkeys(texts, object),
+            decimal=self._decimal,
+            keep_default_na=False,
+            na_values=[""],
+            skip_blank_lines=False,
+            low_memory=False,
+        )
+        values = np.empty((len(frame), len(numbers)))
+        unreadable: dict[int, str] = {}
+        for i, at in enumerate(numbers):
+            if frame[at].dtype.kind in "fiub":
+                values[:, i] = frame[at]
+                continue
+            codes, found = pd.factorize(frame[at].astype(object).fillna(""))
+            cells = [str(cell).strip().casefold() for cell in found.tolist()]
+            if self._decimal == "." and any(map(_DECIMAL_COMMA.match, cells)):
+                self._decimal = ","
+                return self._parse(text, numbers, texts, faults)
+            parsed = [_number(cell, self._decimal) for cell in cells]
+            values[:, i] = np.array(parsed, dtype=float)[codes]
+            for row in np.flatnonzero(np.array([number is None for number in parsed])[codes]).tolist():
+                unreadable.setdefault(row, self._not_a_number(at, str(found[codes[row]])))
+        strings = [frame[at].fillna("").to_numpy(object) for at in texts]
+        return Block(values, strings, unreadable | faults)
+
+    def _not_a_number(self, at: int, cell: str) -> str:
+        marks = re.fullmatch(r"\s*[-+]?\d[\d.,' \u00a0\u202f]*", cell)
+        why = "is ambiguous; use one decimal mark and no thousands separator" if marks else "is not a number"
+        return f"{cell!r:.40} in column {self.names[at] or at + 1!r} {why}"
+
+
+def _number(cell: str, decimal: str) -> float | None:
+    if cell in _EMPTY:
+        return np.nan
+    if "_" in cell or (decimal == "," and "." in cell):
+        return None
+    cell = {"true": "1", "false": "0"}.get(cell, cell).replace(decimal, ".").replace("\u2212", "-")
+    try:
+        return float(int(cell, 16)) if cell.startswith("0x") else float(cell)
+    except (ValueError, OverflowError):
+        return None
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+
+
+def _named_header(lines: list[str], wanted: Sequence[str]) -> tuple[int, str] | None:
+    names = set(map(plain_name, wanted))
+    for at, line in enumerate(lines[:_HEADER_LINES]):
+        splits = {separator: _cells(line, separator) for separator in _SEPARATORS}
+        separator = max(splits, key=lambda s: len(splits[s]))
+        if names <= set(map(plain_name, splits[separator])):
+            return at, separator
+    return None
+
+
+def _likely_header(lines: list[str]) -> tuple[int, str]:
+    """The separator that splits most lines alike, and the first line that is mostly filled under it."""
+    head = {at: line for at, line in enumerate(lines[:_HEADER_LINES]) if line.strip()}
+    best: tuple[tuple[Any, ...], int, str] = ((), 0, ",")
+    for separator in _SEPARATORS:
+        rows = {at: _cells(line, separator) for at, line in head.items()}
+        filled = {at: sum(bool(cell.strip()) for cell in cells) for at, cells in rows.items()}
+        width, count = Counter(len(cells) for cells in reversed(rows.values())).most_common(1)[0]
+        most = max(filled[at] for at in rows if len(rows[at]) == width)
+        at = next((at for at in rows if len(rows[at]) >= width - 1 and 2 * filled[at] > most), min(rows, default=0))
+        # Where both split every line, commas are decimal marks between another separator.
+        best = max(best, ((width > 1, count, separator != "," and width > 1), at, separator), key=lambda b: b[0])
+    return best[1], best[2]
+
+
+def _looks_like_data(cells: list[str], following: list[str], separator: str) -> bool:
+    """Whether a first line has numbers where a header would have names."""
+
+    def numeric(row: list[str]) -> list[bool]:
+        return [_number(cell.strip().casefold().replace(",", "."), ".") is not None for cell in row]
+
+    named = [cell.strip() for cell in cells if cell.strip()]
+    if len(named) > 1 and named == [str(i) for i in range(len(named))]:  # pandas' default names
+        return False
+    first, second = numeric(cells), numeric(_cells(following[0], separator)) if following else []
+    return all(first) or (first == second and any(numeric(named)))
+
+
+def _line_chunks(stream: Any, name: str, live: bool) -> Iterator[list[str]]:
+    """Whole lines, as many as have arrived from a pipe or fill a block from a file."""
+    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder("utf-8-sig")(), translate=True)
+    pending = ""
+    while True:
+        try:
+            data = stream.read1(_BLOCK_BYTES) if live else stream.read(_BLOCK_BYTES)
+            pending += decoder.decode(data, final=not data)
+        except UnicodeDecodeError:
+            raise InputError(f"{name} is not UTF-8 text; save it as 'CSV UTF-8'") from None
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise InputError(f"{name} is a damaged gzip file: {gist(error)}") from None
+        if "\0" in pending:
+            raise InputError(f"{name} is not UTF-8 text; save it as 'CSV UTF-8'")
+        end = pending.rfind("\n") if data else len(pending)
+        if end >= 0 and pending.count('"', 0, end) % 2 == 0:  # a quoted cell may hold line breaks
+            if pending:
+                yield pending[:end].split("\n")
+            pending = pending[end + 1 :]
+        elif not data or len(pending) > 4 * _BLOCK_BYTES:
+            raise InputError(f"{name} has a quote that is never closed, or a line of more than 16 MB")
+        if not data:
+            return
+
+
+@contextlib.contextmanager
+def open_table(path: Path, wanted: Sequence[str] = ()) -> Iterator[Table]:
+    """Open a plain or gzipped table; the path `-` is standard input."""
+    live = str(path) == "-"
+    name = "standard input" if live else str(path)
+    with contextlib.ExitStack() as stack:
+        opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+        stream = sys.stdin.buffer if live else stack.enter_context(opener(path, "rb"))
+        try:
+            yield Table(name, _line_chunks(stream, name, live), wanted)
+        except (csv.Error, pd.errors.ParserError) as error:
+            raise InputError(f"{name} is not a readable table: {gist(error)}") from None
