@@ -14,8 +14,11 @@ __version__ = "0.1.0"
 __all__ = ["EdgekitError", "InputError", "__version__", "load"]
 
 
-def load(bundle: str | os.PathLike[str], engine: str | None = None) -> Model:
-    """Open a bundle. `engine` ("native" or "litert") overrides the bundle's own choice."""
+def load(bundle: str | os.PathLike[str], engine: str | None = None, threads: int = 1) -> Model:
+    """Open a bundle. `engine` ("native" or "litert") overrides the bundle's own choice.
+
+    With more `threads`, the native engine shares out a batch and LiteRT shares out each sample.
+    """
     from edgekit.edge_runtime.model import open_model
 
-    return open_model(bundle, engine)
+    return open_model(bundle, engine, threads)

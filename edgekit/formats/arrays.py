@@ -38,17 +38,13 @@ def _batch_shape(part: np.ndarray, shape: Shape) -> Shape:
 def _numeric(x: Any, columns: Sequence[Column]) -> np.ndarray:
     has_text = any(column.categories is not None for column in columns)
     if hasattr(x, "iloc"):
-        x = _from_pandas(x, columns, has_text)
+        x = _from_pandas(x, columns)
     elif hasattr(x, "toarray"):
         raise InputError("sparse matrices are not taken, since libraries differ on their zeros; pass an array")
     try:
         array = np.asarray(x, dtype=object if has_text else None)
-        if has_text and array.shape[-1:] == (len(columns),):
-            coded = [
-                array[..., i] if column.categories is None else encode(array[..., i], column.categories)
-                for i, column in enumerate(columns)
-            ]
-            array = np.stack(coded, axis=-1)
+        if array.dtype.kind in "OU" and array.shape[-1:] == (len(columns),):
+            array = np.stack([_column(array[..., i], column) for i, column in enumerate(columns)], axis=-1)
         if array.dtype.kind in "cmM":
             raise TypeError(f"its type is {array.dtype}")
         return array.astype(np.float32 if array.dtype.type is np.float32 else np.float64, copy=False)
@@ -56,15 +52,21 @@ def _numeric(x: Any, columns: Sequence[Column]) -> np.ndarray:
         raise InputError(f"the input is not an array of numbers: {error}") from None
 
 
-def _from_pandas(x: Any, columns: Sequence[Column], has_text: bool) -> np.ndarray:
-    have = x.columns if x.ndim == 2 else x.index
-    if columns and any(isinstance(name, str) for name in have):
-        names = [column.name for column in columns]
-        order = match_labels(names, list(have))
-        if (order < 0).any():
-            raise InputError(f"the input lacks the column(s) {listing(np.array(names)[order < 0].tolist())}")
+def _column(cells: np.ndarray, column: Column) -> np.ndarray:
+    if column.unused:
+        return np.zeros(cells.shape)
+    return cells.astype(float) if column.categories is None else encode(cells, column.categories)
+
+
+def _from_pandas(x: Any, columns: Sequence[Column]) -> np.ndarray:
+    have = list(x.columns if x.ndim == 2 else x.index)
+    if columns and columns[0].name and any(isinstance(name, str) for name in have):
+        order = match_labels([column.name for column in columns], have)
+        if missing := [c.name for c, at in zip(columns, order, strict=True) if at < 0 and not c.unused]:
+            raise InputError(f"the input lacks the column(s) {listing(missing)}")
+        order[[column.unused for column in columns]] = order.max()
         x = x.iloc[:, order] if x.ndim == 2 else x.iloc[order]
-    array = x.to_numpy(object if has_text else None)
+    array = x.to_numpy()
     return np.where(x.isna(), np.nan, array) if array.dtype == object else array
 
 

@@ -12,6 +12,11 @@ T = TypeVar("T")
 _hints = functools.cache(typing.get_type_hints)
 
 
+def option(default: Any, help: str, least: float = 0) -> Any:
+    """A field that is also an option of a command. `least` bounds a number."""
+    return dataclasses.field(default=default, metadata={"help": help, "least": least})
+
+
 def parse(kind: type[T], value: Any) -> T:
     """Raises ValueError, naming the field, where `value` does not have the form of `kind`."""
     return _parse(kind, value, "")

@@ -11,7 +11,7 @@ import numpy as np
 from edgekit.errors import InputError, gist, listing
 from edgekit.formats import images
 from edgekit.formats.arrays import encode, flatten
-from edgekit.formats.schema import UNSEEN, Schema
+from edgekit.formats.schema import UNSEEN, Schema, join
 from edgekit.formats.table import Table, open_table
 from edgekit.formats.timeline import to_times, window_ends, windows
 
@@ -60,7 +60,7 @@ def read_batches(path: Path, schema: Schema, labelled: bool = False) -> Iterator
     elif is_image_input(path):
         yield from _image_batches(path, schema, labelled)
     else:
-        with open_table(path, [column.name for column in schema.columns]) as table:
+        with open_table(path, schema.names) as table:
             yield from _table_batches(read_rows(table, schema, labelled), schema)
 
 
@@ -85,6 +85,12 @@ def array_batch(x: object, y: np.ndarray | None, schema: Schema) -> Batch:
     if y is not None and y.shape[:1] != (len(rows),):
         raise InputError(f"there are {len(rows)} samples but the labels have shape {y.shape}")
     return Batch(len(rows), np.arange(len(rows)), rows, _irregular(rows, schema), y)
+
+
+def has_label(labels: np.ndarray) -> np.ndarray:
+    if labels.dtype.kind == "f":
+        return ~np.isnan(join([labels])).any(axis=1)
+    return (np.char.strip(join([labels]).astype(str)) != "").all(axis=1)
 
 
 def _irregular(x: np.ndarray, schema: Schema) -> np.ndarray:
@@ -112,28 +118,39 @@ def _image_batches(path: Path, schema: Schema, labelled: bool) -> Iterator[Batch
         yield replace(batch, names=[file.relative_to(path).as_posix() if path.is_dir() else file.name])
 
 
+def feature_columns(table: Table, *others: str | None) -> list[int]:
+    """The positions of a table's columns, less the named ones."""
+    skipped = [table.find(name) for name in others if name]
+    return [at for at in table.data_columns() if at not in skipped]
+
+
+def _positions(table: Table, schema: Schema) -> dict[int, int]:
+    """Where in the table each column that the model uses is."""
+    used = [i for i in range(schema.width) if not (schema.columns and schema.columns[i].unused)]
+    if schema.names:
+        return dict(zip(used, table.require(schema.names), strict=True))
+    found = feature_columns(table, schema.time, schema.label)
+    if len(found) != schema.width:
+        raise InputError(
+            f"{table.name} has {len(found)} columns and the model takes {schema.width}. The model has "
+            "no column names to choose by: remove the others, or name the label column with --label"
+        )
+    return {i: found[i] for i in used}
+
+
 def read_rows(table: Table, schema: Schema, labelled: bool) -> Iterator[Rows]:
     if len(schema.shapes) > 1:
         raise InputError(f"{table.name}: a model with several inputs takes an .npz file with x0, x1, ...")
     label = table.require([schema.label])[0] if labelled and schema.label else None
     time = table.find(schema.time) if schema.time else None
-    if schema.columns:
-        positions = table.require([column.name for column in schema.columns])
-    else:
-        others = (time, table.find(schema.label) if schema.label else None)
-        positions = [at for at in table.data_columns() if at not in others]
-        if len(positions) != schema.width:
-            raise InputError(
-                f"{table.name} has {len(positions)} columns and the model takes {schema.width}. The model has "
-                "no column names to choose by: remove the others, or name the label column with --label"
-            )
+    positions = _positions(table, schema)
     categories = {i: c.categories for i, c in enumerate(schema.columns) if c.categories is not None}
-    numeric = [i for i in range(len(positions)) if i not in categories]
+    numeric = [i for i in positions if i not in categories]
     text_at = [at for at in (*(positions[i] for i in categories), time, label) if at is not None]
     for block in table.blocks([positions[i] for i in numeric], text_at):
         texts, values, faults = dict(zip(text_at, block.texts, strict=True)), block.numbers, block.faults
-        if categories:
-            values = np.empty((len(values), len(positions)))
+        if len(numeric) < schema.width:
+            values = np.zeros((len(values), schema.width))
             values[:, numeric] = block.numbers
             for i, known in categories.items():
                 values[:, i] = encode(texts[positions[i]], known)

@@ -22,14 +22,15 @@ class Column:
     source does (an imputer, a tree's missing branch, `handle_unknown`) and refuses the sample otherwise.
     """
 
-    name: str
+    name: str  # empty where the source goes by position
     categories: tuple[str, ...] | None = None
+    unused: bool = False  # the pipeline drops it, so it may be absent or hold anything
 
 
 @dataclass(frozen=True)
 class Schema:
     shapes: tuple[Shape, ...]  # of one raw sample, for each input
-    columns: tuple[Column, ...] = ()  # of a table row; empty where the source has no names
+    columns: tuple[Column, ...] = ()  # of a table row; empty where they are plain, unnamed numbers
     window: int | None = None  # consecutive rows in one sample; None where a row is a sample
     time: str | None = None  # the column that shows gaps between rows
     period: float | None = None  # the usual step of that column
@@ -39,6 +40,11 @@ class Schema:
     @property
     def size(self) -> int:
         return sum(map(math.prod, self.shapes))
+
+    @property
+    def names(self) -> list[str]:
+        """The columns that a table must have."""
+        return [column.name for column in self.columns if column.name and not column.unused]
 
     @property
     def width(self) -> int:
@@ -95,6 +101,8 @@ class Task:
             raise InputError(f"labels of shape {labels.shape} do not fit {len(self.classes)} classes")
         found, inverse = np.unique(labels.ravel().astype(str), return_inverse=True)
         indices = match_labels(found.tolist(), self.classes)
+        if (indices < 0).all() and all(isinstance(name, str) for name in self.classes):  # perhaps class numbers
+            indices = match_labels(found.tolist(), range(len(self.classes)))
         if (indices < 0).any():
             raise InputError(
                 f"label {listing(found[indices < 0].tolist(), 5)} is not one of the model's classes "

@@ -8,6 +8,8 @@ from typing import Any, Literal
 
 import numpy as np
 
+from edgekit.errors import EdgekitError
+
 # From summed scores to outputs. `logistic` and `step` give two columns, [1 - p, p], for one score.
 Link = Literal["identity", "mean", "exp", "sigmoid", "logistic", "step", "softmax"]
 
@@ -70,6 +72,17 @@ def assemble(trees: Sequence[Tree], base: np.ndarray, features: int, link: Link)
         for name in ("left", "right", "feature", "threshold", "missing_left", "value")
     )
     leaf, shift = left < 0, np.repeat(roots, sizes)
+    inner = ~leaf
+    children = np.r_[left[inner] + shift[inner], right[inner] + shift[inner], roots]
+    if (
+        (np.maximum(left, right) >= np.repeat(sizes, sizes))[inner].any()
+        or (right[inner] < 0).any()
+        or len(np.unique(children)) < len(children)
+    ):
+        raise EdgekitError("the model is damaged: its nodes do not form trees")
+    reached = np.isin(np.arange(len(left)), children) & inner  # XGBoost leaves pruned nodes in place
+    if ((feature[reached] < 0) | (feature[reached] >= features)).any():
+        raise EdgekitError("the model is damaged: a split names a feature that it does not have")
     sets: dict[tuple[int, ...], int] = {}
     category_set = np.full(len(left), -1, np.int32)
     for root, tree in zip(roots, trees, strict=True):

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from edgekit.errors import UnsupportedError, listing
-from edgekit.estimators.transformers import Flow
 from edgekit.formats.trees import Ensemble, Link, Tree, assemble
+from edgekit.sources.transformers import Flow
 
 KINDS = ("Booster", "XGBClassifier", "XGBRegressor", "XGBRFClassifier", "XGBRFRegressor", "XGBRanker")
 _OBJECTIVES: dict[Link, tuple[str, ...]] = {

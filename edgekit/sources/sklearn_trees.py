@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from edgekit.errors import UnsupportedError
-from edgekit.estimators.transformers import Flow, kind_of, lower
 from edgekit.formats.trees import Ensemble, Link, Tree, assemble
+from edgekit.sources.transformers import Flow, kind_of, lower
 
 _LINKS: dict[str, Link] = {
     "IdentityLink": "identity",
@@ -67,8 +67,7 @@ def _histogram_tree(predictor: Any) -> Tree:
         missing_left=nodes["missing_go_to_left"].astype(bool) ^ swap,
         value=nodes["value"][:, None],
         categories={
-            int(node): tuple(np.flatnonzero(bits[nodes["bitset_idx"][node]]).tolist())
-            for node in np.flatnonzero(swap)
+            int(node): tuple(np.flatnonzero(bits[nodes["bitset_idx"][node]]).tolist()) for node in np.flatnonzero(swap)
         },
     )
 

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from edgekit.errors import EdgekitError, UnsupportedError, listing
-from edgekit.estimators import sklearn_trees, transformers, xgboost_trees
-from edgekit.estimators.transformers import Flow, Vocabulary, kind_of
 from edgekit.formats.preprocessing import Preprocessing
 from edgekit.formats.schema import Column, Task
 from edgekit.formats.trees import Ensemble
+from edgekit.sources import sklearn_trees, transformers, xgboost_trees
+from edgekit.sources.transformers import Flow, Vocabulary, kind_of
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,74 @@
+"""The `edgekit` command. Each subcommand is a module that is imported only when it runs."""
+
+import importlib
+import logging
+import os
+import sys
+from typing import Any
+
+import click
+
+from edgekit import __version__
+from edgekit.errors import EdgekitError
+
+_COMMANDS = {
+    "demo": "Train, convert and time a stress detector on simulated signals.",
+    "train": "Train a published system into a run folder.",
+    "convert": "Turn a trained model into a verified bundle.",
+    "inspect": "Show what a bundle holds, without running its code.",
+    "run": "Write a bundle's answer for every row of an input.",
+    "evaluate": "Score a bundle on labelled data.",
+}
+_EXTRAS = {
+    "cv2": "vision",
+    **dict.fromkeys(("tensorflow", "keras", "tf_keras", "sklearn", "scipy", "joblib", "xgboost"), "convert"),
+    **dict.fromkeys(("m2cgen", "skops", "ziglang"), "convert"),
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return importlib.import_module(f"edgekit.cli.{cmd_name}").command if cmd_name in _COMMANDS else None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(_COMMANDS.items()))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except EdgekitError as error:
+            raise click.ClickException(str(error)) from None
+        except ModuleNotFoundError as error:
+            extra = _EXTRAS.get((error.name or "").partition(".")[0])
+            if extra is None:
+                raise
+            extra = "train" if extra == "convert" and ctx.invoked_subcommand in ("train", "demo") else extra
+            raise click.ClickException(
+                f"this needs edgekit's [{extra}] extra ({error.name} is missing). "
+                f'In the edgekit checkout, run: pip install ".[{extra}]"'
+            ) from None
+        except BrokenPipeError:  # the reader has had enough, as `head` does
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return None
+        except OSError as error:
+            raise click.ClickException(
+                f"{error.filename}: {error.strerror}" if error.filename else str(error)
+            ) from None
+
+
+class _Progress(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        click.echo(record.getMessage(), err=True)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
+@click.version_option(__version__, prog_name="edgekit")
+def main() -> None:
+    """Take a trained model to a small device, and prove that it still gives the same answers."""
+    log = logging.getLogger("edgekit")
+    log.handlers, log.propagate = [_Progress()], False
+    log.setLevel(logging.INFO)

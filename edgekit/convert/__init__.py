@@ -1,0 +1,75 @@
+"""Turn a trained pipeline into a verified bundle: `convert(model, data=..., output=...)`."""
+
+import contextlib
+import logging
+import os
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from edgekit.convert.options import Options
+from edgekit.errors import EdgekitError
+
+if TYPE_CHECKING:
+    from edgekit.formats.bundle import Manifest
+
+__all__ = ["Options", "convert"]
+log = logging.getLogger(__name__)
+
+
+def convert(
+    *models: Any,
+    output: str | os.PathLike[str],
+    preprocess: Any = None,
+    head: Any = None,
+    data: Any = None,
+    label: str | None = None,
+    classes: Sequence[Any] | None = None,
+    trust_pickle: bool = False,
+    **choices: Any,
+) -> "Manifest":
+    """Write a bundle and return its manifest. Several models make a majority vote.
+
+    Models, `preprocess` and `head` are paths or live objects. `data` is a path, `x` or `(x, y)`, in raw form.
+    `choices` are the fields of `Options`.
+    """
+    # Imported here so that `--help` and the converter's child process do not pay for them.
+    from edgekit.convert import contest, importing, loading, packing, subject
+    from edgekit.convert.data import Data
+    from edgekit.convert.tflite import Converter
+    from edgekit.convert.workshop import Workshop
+    from edgekit.formats.bundle import BUNDLE
+    from edgekit.formats.records import parse
+
+    try:
+        options = parse(Options, choices)
+    except ValueError as error:
+        raise EdgekitError(str(error)) from None
+    if len(models) == 1 and isinstance(models[0], list | tuple):
+        models = tuple(models[0])
+    if not models:
+        raise EdgekitError("there is no model to convert")
+    runs = [Path(model) for model in models if loading.is_path(model) and Path(model).is_dir()]
+    if runs and (len(models) > 1 or any(given is not None for given in (preprocess, head, data, label, classes))):
+        raise EdgekitError("a run folder brings its own preprocessing, head and data; convert it alone")
+    BUNDLE.check_replaceable(Path(output))
+
+    with (
+        tempfile.TemporaryDirectory(prefix="edgekit-", ignore_cleanup_errors=True) as scratch,
+        contextlib.closing(Converter()) as converter,
+    ):
+        shop = Workshop.at(Path(scratch))
+        if any(map(loading.holds_network, models)):
+            converter.start()
+        log.info("Reading the model")
+        if runs:
+            what = subject.from_run_folder(runs[0])
+        else:
+            *models, preprocess, head = (loading.load_object(o, trust_pickle) for o in (*models, preprocess, head))  # type: ignore[assignment]
+            sources = importing.originals(models, preprocess, head)
+            given = None if data is None else Data.of(data, label)
+            what = subject.from_objects(sources, given, classes, options.min_check_samples, shop)
+        outcome = contest.hold(what, options, shop, converter)
+        log.info("Writing the bundle")
+        return packing.write_bundle(what, outcome, options, shop, Path(output))

@@ -1,0 +1,146 @@
+"""The user's `--data`: what it says about the inputs, and its samples."""
+
+import logging
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from edgekit.convert.loading import is_path
+from edgekit.errors import InputError
+from edgekit.formats import samples
+from edgekit.formats.samples import Batch
+from edgekit.formats.schema import Column, Schema, Shape
+from edgekit.formats.table import open_table, plain_name
+from edgekit.formats.timeline import TIME_NAMES, to_times, usual_period
+
+log = logging.getLogger(__name__)
+_LABEL_NAMES = ("label", "target", "class")
+_MAX_SAMPLES = 20_000
+_MAX_VALUES = 100_000_000  # 660 photographs
+
+
+@dataclass(frozen=True)
+class Data:
+    """Arrays in memory, or the path of a table or of images."""
+
+    path: Path | None = None
+    x: Any = None
+    y: np.ndarray | None = None
+    label: str | None = None
+
+    @staticmethod
+    def of(data: Any, label: str | None) -> "Data":
+        if is_path(data):
+            path = Path(data)
+            if not path.exists():
+                raise InputError(f"{path} does not exist")
+            return Data(None, *samples.read_arrays(path)) if samples.is_array_file(path) else Data(path, label=label)
+        x, y = data if isinstance(data, tuple) and len(data) == 2 else (data, None)
+        if label and hasattr(x, "columns") and y is None:
+            if label not in x.columns:
+                raise InputError(f"the data has no column {label!r}")
+            x, y = x.drop(columns=label), x[label]
+        label = label or (name if isinstance(name := getattr(y, "name", None), str) else None)
+        return Data(None, x, None if y is None else np.asarray(y), label)
+
+    @property
+    def is_images(self) -> bool:
+        return self.path is not None and samples.is_image_input(self.path)
+
+    def shapes(self) -> list[Shape] | None:
+        """Of one sample, where the data fixes them."""
+        if self.x is None:
+            return None
+        several = isinstance(self.x, list | tuple) and all(hasattr(part, "shape") for part in self.x)
+        return [np.shape(part)[1:] for part in (self.x if several else [self.x])]
+
+    def refine(self, schema: Schema) -> Schema:
+        """Add what only the data can tell: column names, the label and time columns, and whether rows slide."""
+        if self.is_images:
+            if len(schema.shapes) > 1 or len(schema.shapes[0]) != 3 or schema.shapes[0][2] not in (1, 3):
+                raise InputError(f"{self.path} holds images, but the model takes shape {schema.shapes[0]}")
+            return replace(schema, image=True)
+        if self.path:
+            return self._refine_by_table(self.path, schema)
+        names = list(getattr(self.x, "columns", ()))
+        named = len(names) == schema.width and all(isinstance(name, str) for name in names)
+        return replace(_with_names(schema, names) if named else schema, label=self.label)
+
+    def _refine_by_table(self, path: Path, schema: Schema) -> Schema:
+        with open_table(path, schema.names or ([self.label] if self.label else [])) as table:
+            taken = set(map(plain_name, schema.names))
+            spare = [name for name in table.names if plain_name(name) not in taken]
+            label = self.label or next((name for name in spare if plain_name(name) in _LABEL_NAMES), None)
+            time = next((name for name in spare if plain_name(name) in TIME_NAMES), None)
+            if label:
+                table.require([label])
+            if not schema.names:
+                shape = schema.shapes[0]
+                sizes = (schema.size, shape[-1]) if len(shape) == 2 else (schema.size,)
+                time = None if len(samples.feature_columns(table, label)) in sizes else time
+                found = samples.feature_columns(table, label, time)
+                if len(found) in sizes:
+                    schema = replace(schema, window=None if len(found) == schema.size else shape[0])
+                if table.has_header and len(found) == schema.width:
+                    schema = _with_names(schema, [table.names[at] for at in found])
+            period = None
+            if time and schema.window and (block := next(table.blocks([], table.require([time])), None)):
+                period = usual_period(to_times(block.texts[0], table.name))
+        return replace(schema, label=label, time=time, period=period)
+
+    def _batches(self, schema: Schema) -> Iterator[Batch]:
+        if self.path:
+            return samples.read_batches(self.path, schema, labelled=True)
+        return iter([samples.array_batch(self.x, self.y, schema)])
+
+    def read(self, schema: Schema) -> tuple[np.ndarray, np.ndarray | None]:
+        """Shuffled flat samples and their labels. Of a large source, a seeded random draw."""
+        most = max(min(_MAX_SAMPLES, _MAX_VALUES // schema.size), 64)
+        generator = np.random.default_rng(0)
+        held: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
+        rows, faults, labelled = 0, [], True
+
+        def draw() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+            lots, x, y = (np.concatenate(part) if len(part) > 1 else part[0] for part in zip(*held, strict=True))
+            kept = np.argsort(lots)[:most]
+            return lots[kept], x[kept], y[kept]
+
+        for batch in self._batches(schema):
+            faults += [f"row {rows + row + 1}: {why}" for row, why in sorted(batch.faults.items())]
+            rows += batch.count
+            if len(batch.x):
+                labelled &= batch.labels is not None
+                labels = np.full(len(batch.x), "") if batch.labels is None else batch.labels
+                held.append((generator.random(len(batch.x)), batch.x, labels))
+                if sum(len(lots) for lots, _, _ in held) > 2 * most:
+                    held = [draw()]
+        if not held:
+            raise InputError(
+                f"{self.path or 'the data'} has no complete sample" + "".join(f"; {f}" for f in faults[:1])
+            )
+        if faults:
+            log.warning(f"Left out {len(faults):,} unreadable row(s), first {faults[0]}")
+        _, x, y = draw()
+        if labelled and not (present := samples.has_label(y)).all():
+            log.warning(
+                f"Left out {(~present).sum():,} sample(s) without a label" if present.any() else "The labels are empty"
+            )
+            return (x[present], y[present]) if present.any() else (x, None)
+        return x, y if labelled else None
+
+
+def _with_names(schema: Schema, names: Sequence[str]) -> Schema:
+    if schema.names:
+        return schema
+    plain = [Column("")] * len(names)
+    columns = list(schema.columns) * (len(names) // len(schema.columns)) if schema.columns else plain
+    return replace(schema, columns=tuple(replace(c, name=n) for c, n in zip(columns, names, strict=True)))
+
+
+def divide(count: int, needed: int) -> int:
+    """How many samples calibrate. The rest are the gate's, and keep to `needed` where that is possible."""
+    return max(1, min(300, count // 4, max(count - needed, math.ceil(count / 20))))

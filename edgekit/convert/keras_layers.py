@@ -1,0 +1,279 @@
+"""Lower a Keras 3 model to the IR, with one rule per layer class."""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from edgekit.convert import ir
+from edgekit.convert.ir import Graph, Node, Tensor
+from edgekit.convert.passes import fuse
+from edgekit.errors import UnsupportedError
+from edgekit.formats.schema import Shape
+from edgekit.sources.networks import functional
+
+_DEFAULT_ALPHA = {"leaky_relu": 0.2, "elu": 1.0}
+
+
+class _NoKernel(Exception):
+    """A layer, or one setting of it, that has no C kernel."""
+
+
+@dataclass
+class _Builder:
+    nodes: list[Node] = field(default_factory=list)
+    layer_name: str = ""
+
+    def add(self, op: ir.Op, inputs: Sequence[Tensor], shape: Shape | None = None) -> Tensor:
+        output = Tensor(self.layer_name, inputs[0].shape if shape is None else shape)
+        self.nodes.append(Node(op, tuple(inputs), output))
+        return output
+
+    def activate(self, function: Any, x: Tensor) -> Tensor:
+        kind = _activation_kind(function)
+        _need(kind != "softmax" or bool(x.shape), "a softmax over the batch")
+        return x if kind == "linear" else self.add(ir.Activation(kind, _DEFAULT_ALPHA.get(kind, 0.0)), [x])
+
+
+def _need(condition: bool, otherwise: str) -> None:
+    if not condition:
+        raise _NoKernel(f" with {otherwise}")
+
+
+def _activation_kind(function: Any) -> str:
+    name = getattr(function, "__name__", type(function).__name__)
+    _need(name in ir.ACTIVATIONS and function.__module__.startswith("keras."), f"the activation {name}")
+    return name
+
+
+def _array(variable: Any, otherwise: float = 0.0, size: int = 1) -> np.ndarray:
+    return np.full(size, otherwise) if variable is None else np.asarray(variable, np.float64)
+
+
+def _is_last_axis(axis: Any, x: Tensor) -> bool:
+    return np.ravel(axis).tolist() in ([-1], [len(x.shape)])
+
+
+def _same_padding(steps: int, outputs: int, span: int, stride: int) -> int:
+    return max((outputs - 1) * stride + span - steps, 0) // 2
+
+
+def _dense(b: _Builder, layer: Any, xs: list[Tensor], shape: Shape) -> Tensor:
+    conv = ir.Conv(_array(layer.kernel)[None], _array(layer.bias, size=layer.units))
+    return b.activate(layer.activation, b.add(conv, xs, shape))
+
+
+def _conv(b: _Builder, layer: Any, xs: list[Tensor], shape: Shape) -> Tensor:
+    (x,), (stride,), (dilation,) = xs, layer.strides, layer.dilation_rate
+    grouped, bias = _array(layer.kernel), _array(layer.bias, size=layer.filters)
+    taps, channels, filters = grouped.shape
+    kernel, share = np.zeros((taps, x.width, filters)), filters // layer.groups
+    for g in range(layer.groups):
+        own = slice(g * share, (g + 1) * share)
+        kernel[:, g * channels : (g + 1) * channels, own] = grouped[:, :, own]
+    span = (taps - 1) * dilation + 1
+    before = {"valid": 0, "causal": span - 1, "same": _same_padding(x.rows, shape[0], span, stride)}[layer.padding]
+    if dilation == 1 or taps == 1:
+        return b.activate(layer.activation, b.add(ir.Conv(kernel, bias, stride, before), xs, shape))
+    shifted = [b.add(ir.Shift(tap * dilation - before, stride), xs, (shape[0], x.width)) for tap in range(taps)]
+    side_by_side = b.add(ir.Concatenate(1), shifted, (shape[0], taps * x.width))
+    return b.activate(layer.activation, b.add(ir.Conv(kernel.reshape(1, -1, filters), bias), [side_by_side], shape))
+
+
+def _affine(b: _Builder, x: Tensor, scale: Any, shift: Any) -> Tensor:
+    _need(
+        all(np.size(v) in (1, x.width) and np.shape(v)[-1:] in ((), (np.size(v),)) for v in (scale, shift)), "this axis"
+    )
+    return b.add(ir.Affine(*(np.broadcast_to(np.ravel(v), x.width).astype(float) for v in (scale, shift))), [x])
+
+
+def _batch_norm(b: _Builder, layer: Any, xs: list[Tensor], shape: Shape) -> Tensor:
+    _need(_is_last_axis(layer.axis, xs[0]), f"axis={layer.axis}")
+    scale = _array(layer.gamma, 1.0) / np.sqrt(_array(layer.moving_variance) + layer.epsilon)
+    return _affine(b, xs[0], scale, _array(layer.beta) - _array(layer.moving_mean) * scale)
+
+
+def _normalization(b: _Builder, layer: Any, xs: list[Tensor], shape: Shape) -> Tensor:
+    mean, deviation = _array(layer.mean), np.maximum(np.sqrt(_array(layer.variance)), 1e-7)
+    if layer.invert:
+        return _affine(b, xs[0], deviation, mean)
+    return _affine(b, _affine(b, xs[0], 1.0, -mean), 1 / deviation, 0.0)  # in one step, a large mean would cancel
+
+
+def _layer_norm(b: _Builder, layer: Any, xs: list[Tensor], shape: Shape) -> Tensor:
+    _need(_is_last_axis(layer.axis, xs[0]), f"axis={layer.axis}")
+    _need(not getattr(layer, "rms_scaling", False), "rms_scaling")
+    width = xs[0].width
+    return b.add(ir.LayerNorm(_array(layer.gamma, 1.0, width), _array(layer.beta, 0.0, width), layer.epsilon), xs)
+
+
+def _pool(b: _Builder, layer: Any, xs: list[Tensor], shape: Shape) -> Tensor:
+    (size,), (stride,) = layer.pool_size, layer.strides
+    before = _same_padding(xs[0].rows, shape[0], size, stride) if layer.padding == "same" else 0
+    return b.add(ir.Pool(layer.pool_mode == "average", size, stride, before), xs, shape)
+
+
+def _global_pool(b: _Builder, layer: Any, xs: list[Tensor], shape: Shape) -> Tensor:
+    return b.add(ir.Pool("Average" in type(layer).__name__, xs[0].rows, 1, 0), xs, shape)
+
+
+def _recurrent(b: _Builder, layer: Any, xs: list[Tensor], shape: Shape, realign: bool = False) -> Tensor:
+    _need(_class_name(layer) in ("LSTM", "GRU"), f"a {type(layer).__name__} inside")
+    _need(len(xs) == 1, "an initial state or a mask")
+    cell, units = layer.cell, layer.units
+    kinds = [_activation_kind(cell.activation), _activation_kind(cell.recurrent_activation)]
+    _need(not set(kinds) & {"softmax", *_DEFAULT_ALPHA}, f"the activations {kinds}")
+    kernel = _array(cell.kernel)
+    bias = np.zeros((2, kernel.shape[1]))
+    if cell.bias is not None:
+        given = _array(cell.bias).reshape(-1, kernel.shape[1])
+        bias[: len(given)] = given
+    op = ir.Recurrent(
+        cell="lstm" if _class_name(layer) == "LSTM" else "gru" if cell.reset_after else "gru_reset_before",
+        kernel=kernel,
+        recurrent=_array(cell.recurrent_kernel),
+        bias=bias,
+        activation=kinds[0],
+        gate=kinds[1],
+        backwards=layer.go_backwards,
+        realign=realign,
+    )
+    return b.add(op, xs, (xs[0].rows, units) if layer.return_sequences else (units,))
+
+
+def _bidirectional(b: _Builder, layer: Any, xs: list[Tensor], shape: Shape) -> Tensor:
+    ways = [_recurrent(b, layer.forward_layer, xs, shape), _recurrent(b, layer.backward_layer, xs, shape, True)]
+    if layer.merge_mode == "concat":
+        return b.add(ir.Concatenate(len(shape) - 1), ways, shape)
+    return _merge({"sum": "add", "mul": "multiply", "ave": "average"}[layer.merge_mode], b, layer, ways, shape)
+
+
+def _merge(kind: Any, b: _Builder, layer: Any, xs: list[Tensor], shape: Shape) -> Tensor:
+    _need(len(xs) > 1, "a constant")
+    if len(shape) == 2:  # a value per channel, as in squeeze-and-excitation, is repeated over the steps
+        xs = [b.add(ir.Shift(0, 0), [x], shape) if x.shape in (shape[1:], (1, shape[1])) else x for x in xs]
+    _need(all(x.shape == shape for x in xs), "broadcasting")
+    merged = functools.reduce(lambda a, x: b.add(ir.Merge("add" if kind == "average" else kind), [a, x]), xs)
+    return _affine(b, merged, 1 / len(xs), 0.0) if kind == "average" else merged
+
+
+def _concatenate(b: _Builder, layer: Any, xs: list[Tensor], shape: Shape) -> Tensor:
+    axis = layer.axis % (len(shape) + 1) - 1
+    _need(axis >= 0 and sum(x.size for x in xs) == math.prod(shape), "a constant or the batch axis")
+    return b.add(ir.Concatenate(axis), xs, shape)
+
+
+def _relu(b: _Builder, layer: Any, xs: list[Tensor], shape: Shape) -> Tensor:
+    _need(not layer.threshold, "a threshold")
+    _need(layer.max_value is None or (layer.max_value == 6 and not layer.negative_slope), "this max_value")
+    kind = "leaky_relu" if layer.negative_slope else "relu6" if layer.max_value else "relu"
+    return b.add(ir.Activation(kind, float(layer.negative_slope)), xs)
+
+
+def _softmax(b: _Builder, layer: Any, xs: list[Tensor], shape: Shape) -> Tensor:
+    _need(len(xs) == 1 and _is_last_axis(layer.axis, xs[0]), f"a mask or axis={layer.axis}")
+    return b.add(ir.Activation("softmax"), xs)
+
+
+def _time_distributed(b: _Builder, layer: Any, xs: list[Tensor], shape: Shape) -> Tensor:
+    _need(_class_name(layer.layer) == "Dense", f"a {type(layer.layer).__name__} inside")
+    return _dense(b, layer.layer, xs, shape)
+
+
+def _reshape(b: _Builder, layer: Any, xs: list[Tensor], shape: Shape) -> Tensor:
+    return b.add(ir.Reshape(), xs, shape)
+
+
+_MERGES = ("Add", "Subtract", "Multiply", "Maximum", "Minimum", "Average")
+_IDLE_AT_INFERENCE = (
+    *("Dropout", "SpatialDropout1D", "AlphaDropout", "GaussianDropout", "GaussianNoise"),
+    *("ActivityRegularization", "Identity"),
+)
+RULES: dict[str, Callable[[_Builder, Any, list[Tensor], Shape], Tensor]] = {
+    "Dense": _dense,
+    "TimeDistributed": _time_distributed,
+    "Conv1D": _conv,
+    "BatchNormalization": _batch_norm,
+    "LayerNormalization": _layer_norm,
+    "Normalization": _normalization,
+    "Rescaling": lambda b, layer, xs, shape: _affine(b, xs[0], layer.scale, layer.offset),
+    "MaxPooling1D": _pool,
+    "AveragePooling1D": _pool,
+    "GlobalMaxPooling1D": _global_pool,
+    "GlobalAveragePooling1D": _global_pool,
+    "LSTM": _recurrent,
+    "GRU": _recurrent,
+    "Bidirectional": _bidirectional,
+    "Concatenate": _concatenate,
+    "Activation": lambda b, layer, xs, shape: b.activate(layer.activation, xs[0]),
+    "ReLU": _relu,
+    "LeakyReLU": lambda b, layer, xs, shape: b.add(ir.Activation("leaky_relu", float(layer.negative_slope)), xs),
+    "ELU": lambda b, layer, xs, shape: b.add(ir.Activation("elu", float(layer.alpha)), xs),
+    "Softmax": _softmax,
+    "Flatten": _reshape,
+    "Reshape": _reshape,
+    "ZeroPadding1D": lambda b, layer, xs, shape: b.add(ir.Shift(-layer.padding[0]), xs, shape),
+    "Cropping1D": lambda b, layer, xs, shape: b.add(ir.Shift(layer.cropping[0]), xs, shape),
+    "RepeatVector": lambda b, layer, xs, shape: b.add(ir.Shift(0, 0), xs, shape),
+    **{name: functools.partial(_merge, name.lower()) for name in _MERGES},
+    **dict.fromkeys(_IDLE_AT_INFERENCE, lambda b, layer, xs, shape: xs[0]),
+}
+_OPERATORS = {"Add", "Subtract", "Multiply", "Maximum", "Minimum", "Concatenate"}  # of keras.ops, as in `a + b`
+
+
+def _class_name(layer: Any) -> str:
+    """The key of a layer's rule. A user's class matches none, whatever its name."""
+    name, module = type(layer).__name__, type(layer).__module__
+    own = module.startswith("keras.src.layers") or (module.startswith("keras.src.ops") and name in _OPERATORS)
+    return name if own else f"{module}.{name}"
+
+
+def _lower_layer(b: _Builder, node: Any, xs: list[Tensor]) -> list[Tensor]:
+    layer = node.operation
+    if inner := functional(layer):
+        return _lower_model(b, inner, xs)
+    b.layer_name = layer.name
+    try:
+        if _class_name(layer) not in RULES:
+            raise _NoKernel
+        _need(len(node.outputs) == 1, "several outputs")
+        _need(not node.arguments.kwargs.get("training"), "training=True")
+        _need(getattr(layer, "data_format", "channels_last") == "channels_last", "channels first")
+        _need(getattr(layer, "compute_dtype", "float32") == "float32", "a type other than float32")
+        _need(not getattr(layer, "quantization_mode", None), "weights that Keras has quantized")
+        shape = node.outputs[0].shape[1:]
+        if None in shape:  # the input's length was free, and the data has fixed it
+            _need(hasattr(layer, "compute_output_shape"), "a free axis")
+            given = [(1, *x.shape) for x in xs]
+            shape = layer.compute_output_shape(given if len(xs) > 1 else given[0])[1:]
+        return [RULES[_class_name(layer)](b, layer, xs, tuple(shape))]
+    except _NoKernel as detail:
+        raise UnsupportedError(f"layer {layer.name!r} ({type(layer).__name__}){detail} has no C kernel") from None
+
+
+def _lower_model(b: _Builder, model: Any, inputs: Sequence[Tensor]) -> list[Tensor]:
+    known = {id(symbol): tensor for symbol, tensor in zip(model.inputs, inputs, strict=False)}
+    by_depth = model._nodes_by_depth
+    for node in itertools.chain.from_iterable(by_depth[depth] for depth in sorted(by_depth, reverse=True)):
+        if not node.is_input:
+            outputs = _lower_layer(b, node, [known[id(symbol)] for symbol in node.input_tensors])
+            known.update(zip(map(id, node.outputs), outputs, strict=True))
+    return [known[id(symbol)] for symbol in model.outputs]
+
+
+def lower(model: Any, input_shapes: Sequence[Shape], output_shapes: Sequence[Shape]) -> Graph:
+    inputs = tuple(Tensor("input", shape) for shape in input_shapes)
+    builder = _Builder()
+    try:
+        if not (inner := functional(model)):
+            raise UnsupportedError(f"the subclassed model {model.name!r} has no graph to generate C from")
+        if any(symbol.dtype != "float32" for symbol in inner.inputs):
+            raise UnsupportedError("an input that is not float32 has no C kernel")
+        outputs = _lower_model(builder, inner, inputs)
+    except UnsupportedError as obstacle:
+        return Graph(inputs, tuple(Tensor("output", shape) for shape in output_shapes), None, str(obstacle))
+    return fuse(Graph(inputs, tuple(outputs), tuple(builder.nodes)))

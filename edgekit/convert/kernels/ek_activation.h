@@ -1,0 +1,98 @@
+/* Activation functions. */
+#ifndef EK_ACTIVATION_H
+#define EK_ACTIVATION_H
+
+#include "ek_vector.h"
+
+typedef enum {
+    EK_LINEAR, EK_RELU, EK_RELU6, EK_LEAKY_RELU, EK_ELU, EK_SELU, EK_GELU, EK_SILU, EK_MISH, EK_SOFTPLUS,
+    EK_SOFTSIGN, EK_EXPONENTIAL, EK_HARD_SIGMOID, EK_HARD_SILU, EK_SIGMOID, EK_TANH,
+    EK_GATE,      /* a sigmoid within 1e-6 absolute, which suits gates but not tiny probabilities */
+    EK_FAST_TANH, /* these two are within 1e-4, below the rounding of a quantized layer */
+    EK_FAST_GATE
+} ek_activation;
+
+EK_INLINE ek_vec ek_horner(ek_vec x, const float *coefficients, int count) {
+    ek_vec y = ek_splat(coefficients[0]);
+    EK_UNROLL for (int i = 1; i < 8; i++) if (i < count) y = ek_fma(y, x, ek_splat(coefficients[i]));
+    return y;
+}
+
+EK_INLINE ek_vec ek_exp(ek_vec x) {
+    static const float series[] = {1.3933665e-3f, 8.3631921e-3f, 4.1666465e-2f, 0.16666577f, 0.5f, 1.0f, 1.0f};
+    const ek_vec rounder = ek_splat(12582912.0f); /* adding 1.5 * 2^23 drops the fraction */
+    x = ek_clamp(x, -87.0f, 88.0f);
+    const ek_vec whole = ek_fma(x, ek_splat(1.44269504f), rounder) - rounder;
+    x = ek_fma(whole, ek_splat(2.12194440e-4f), ek_fma(whole, ek_splat(-0.693359375f), x)); /* ln 2, in two parts */
+    return ek_horner(x, series, 7) * ek_pow2(whole);
+}
+
+/* gain * tanh(gain * x) as a minimax ratio of polynomials; the gain folds into the constants. */
+EK_INLINE ek_vec ek_tanh(ek_vec x, float gain, int fast) {
+    const float g2 = gain * gain, g4 = g2 * g2, g6 = g4 * g2, end = (fast ? 5.0f : 7.0f) / gain;
+    const float above[] = {4.02317381e-6f * g6 * g2, 2.29969682e-3f * g6, 0.123301315f * g4, g2};
+    const float below[] = {1.44658392e-4f * g6, 2.11840517e-2f * g4, 0.45662941f * g2, 1.0f};
+    const float fast_above[] = {6.77909975e-4f * g6, 0.102736118f * g4, g2};
+    const float fast_below[] = {1.29039388e-2f * g4, 0.435848179f * g2, 1.0f};
+    x = ek_clamp(x, -end, end);
+    if (fast) return x * ek_horner(x * x, fast_above, 3) / ek_horner(x * x, fast_below, 3);
+    return x * ek_horner(x * x, above, 4) / ek_horner(x * x, below, 4);
+}
+
+/* Through the tail of the normal distribution: Abramowitz and Stegun, formula 7.1.26. */
+EK_INLINE ek_vec ek_gelu(ek_vec x) {
+    static const float tail[] = {1.061405429f, -1.453152027f, 1.421413741f, -0.284496736f, 0.254829592f, 0.0f};
+    const ek_vec size = ek_abs(x), t = ek_splat(1.0f) / ek_fma(size, ek_splat(0.23164189f), ek_splat(1.0f));
+    return ek_max(x, ek_splat(0.0f)) - ek_splat(0.5f) * size * ek_horner(t, tail, 6) * ek_exp(ek_splat(-0.5f) * x * x);
+}
+
+EK_INLINE ek_vec ek_softplus(ek_vec x) {
+    float lanes[EK_LANES];
+    ek_store(lanes, ek_exp(-ek_abs(x)), EK_LANES);
+    for (int i = 0; i < EK_LANES; i++) lanes[i] = log1pf(lanes[i]);
+    return ek_max(x, ek_splat(0.0f)) + ek_load(lanes, EK_LANES);
+}
+
+EK_INLINE ek_vec ek_apply(ek_activation kind, float alpha, ek_vec x) {
+    const ek_vec one = ek_splat(1.0f), half = ek_splat(0.5f);
+    const ek_vec positive = ek_max(x, ek_splat(0.0f)), negative = ek_min(x, ek_splat(0.0f));
+    const ek_vec ramp = ek_clamp(ek_fma(x, ek_splat(1.0f / 6), half), 0.0f, 1.0f);
+    switch (kind) {
+    case EK_LINEAR: break;
+    case EK_RELU: return positive;
+    case EK_RELU6: return ek_min(positive, ek_splat(6.0f));
+    case EK_LEAKY_RELU: return ek_fma(negative, ek_splat(alpha), positive);
+    case EK_ELU: return ek_fma(ek_exp(negative) - one, ek_splat(alpha), positive);
+    case EK_SELU: return ek_splat(1.05070098f) * ek_fma(ek_exp(negative) - one, ek_splat(1.67326324f), positive);
+    case EK_GELU: return ek_gelu(x);
+    case EK_SILU: return x / (one + ek_exp(-x));
+    case EK_MISH: return x * ek_tanh(ek_softplus(x), 1.0f, 0);
+    case EK_SOFTPLUS: return ek_softplus(x);
+    case EK_SOFTSIGN: return x / (one + ek_abs(x));
+    case EK_EXPONENTIAL: return ek_exp(x);
+    case EK_HARD_SIGMOID: return ramp;
+    case EK_HARD_SILU: return x * ramp;
+    case EK_SIGMOID: return one / (one + ek_exp(-x));
+    case EK_TANH: return ek_tanh(x, 1.0f, 0);
+    case EK_GATE: return ek_tanh(x, 0.5f, 0) + half;
+    case EK_FAST_TANH: return ek_tanh(x, 1.0f, 1);
+    case EK_FAST_GATE: return ek_tanh(x, 0.5f, 1) + half;
+    }
+    return x;
+}
+
+EK_INLINE void ek_activate(ek_activation kind, float alpha, const float *x, float *y, int count) {
+    EK_EACH_VECTOR(count, ek_store(y + i, ek_apply(kind, alpha, ek_load(x + i, n)), n));
+}
+
+EK_INLINE void ek_softmax(const float *x, float *y, int rows, int width) {
+    for (int row = 0; row < rows; row++, x += width, y += width) {
+        float top = x[0], sum = 0.0f;
+        for (int i = 1; i < width; i++) top = x[i] > top ? x[i] : top;
+        EK_EACH_VECTOR(width, ek_store(y + i, ek_exp(ek_load(x + i, n) - ek_splat(top)), n));
+        for (int i = 0; i < width; i++) sum += y[i];
+        for (int i = 0; i < width; i++) y[i] /= sum;
+    }
+}
+
+#endif

@@ -1,0 +1,30 @@
+/* Compiler settings that every kernel and generated file shares. */
+#ifndef EK_BASE_H
+#define EK_BASE_H
+
+#include <float.h>
+#include <math.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#ifdef __FAST_MATH__
+#warning "-ffast-math changes rounding and NaN handling, so this model's answers will differ"
+#endif
+
+/* A fused multiply-add in a scaler rounds differently from the source and can cross a tree's threshold. */
+#if defined(__clang__)
+#pragma STDC FP_CONTRACT OFF
+#elif defined(__GNUC__)
+#pragma GCC optimize("fp-contract=off")
+#endif
+
+/* Kernels are inlined into a call whose shapes are constants; that is what specialises them. */
+#define EK_INLINE static inline __attribute__((always_inline))
+#define EK_UNROLL _Pragma("GCC unroll 16")
+#define EK_ALIGNED __attribute__((aligned(64)))
+
+EK_INLINE int ek_lesser(int a, int b) { return a < b ? a : b; }
+EK_INLINE int ek_greater(int a, int b) { return a > b ? a : b; }
+
+#endif

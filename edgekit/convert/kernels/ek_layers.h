@@ -1,0 +1,71 @@
+/* Layers without a matrix: normalization, pooling, merging and copying. */
+#ifndef EK_LAYERS_H
+#define EK_LAYERS_H
+
+#include "ek_vector.h"
+
+typedef enum { EK_ADD, EK_SUBTRACT, EK_MULTIPLY, EK_MAXIMUM, EK_MINIMUM } ek_merge_kind;
+
+EK_INLINE void ek_affine(const float *scale, const float *shift, const float *x, float *y, int rows, int width) {
+    for (int row = 0; row < rows; row++, x += width, y += width) {
+        EK_EACH_VECTOR(width, ek_store(y + i, ek_fma(ek_load(x + i, n), ek_load(scale + i, n), ek_load(shift + i, n)), n));
+    }
+}
+
+EK_INLINE void ek_layer_norm(const float *scale, const float *shift, float epsilon, const float *x, float *y,
+                             int rows, int width) {
+    for (int row = 0; row < rows; row++, x += width, y += width) {
+        ek_vec sum = ek_splat(0.0f), squares = ek_splat(0.0f);
+        EK_EACH_VECTOR(width, sum += ek_load(x + i, n));
+        const ek_vec mean = ek_splat(ek_lane_sum(sum) / (float)width);
+        EK_EACH_VECTOR(width, {
+            ek_store(y + i, ek_load(x + i, n) - mean, n);
+            squares = ek_fma(ek_load(y + i, n), ek_load(y + i, n), squares);
+        });
+        const ek_vec gain = ek_splat(1.0f / sqrtf(ek_lane_sum(squares) / (float)width + epsilon));
+        EK_EACH_VECTOR(width, ek_store(y + i, ek_fma(ek_load(y + i, n) * gain, ek_load(scale + i, n), ek_load(shift + i, n)), n));
+    }
+}
+
+typedef struct {
+    int average;
+    int inputs, outputs, width; /* steps, steps and channels */
+    int size, stride, before;   /* padding takes no part in a maximum or an average */
+} ek_pool_layer;
+
+EK_INLINE void ek_pool(const ek_pool_layer *l, const float *x, float *y) {
+    for (int step = 0; step < l->outputs; step++, y += l->width) {
+        const int start = step * l->stride - l->before;
+        const int from = ek_greater(start, 0), to = ek_lesser(start + l->size, l->inputs);
+        EK_EACH_VECTOR(l->width, {
+            ek_vec v = ek_load(x + from * l->width + i, n);
+            for (int at = 1; at < l->size; at++) {
+                if (from + at >= to) break;
+                const ek_vec next = ek_load(x + (from + at) * l->width + i, n);
+                v = l->average ? v + next : ek_max(v, next);
+            }
+            ek_store(y + i, l->average ? v / ek_splat((float)(to - from)) : v, n);
+        });
+    }
+}
+
+EK_INLINE ek_vec ek_combine(ek_merge_kind kind, ek_vec a, ek_vec b) {
+    switch (kind) {
+    case EK_ADD: break;
+    case EK_SUBTRACT: return a - b;
+    case EK_MULTIPLY: return a * b;
+    case EK_MAXIMUM: return ek_max(a, b);
+    case EK_MINIMUM: return ek_min(a, b);
+    }
+    return a + b;
+}
+
+EK_INLINE void ek_merge(ek_merge_kind kind, const float *a, const float *b, float *y, int count) {
+    EK_EACH_VECTOR(count, ek_store(y + i, ek_combine(kind, ek_load(a + i, n), ek_load(b + i, n)), n));
+}
+
+EK_INLINE void ek_copy(const float *x, int x_stride, float *y, int y_stride, int rows, int width) {
+    for (int row = 0; row < rows; row++) memcpy(y + row * y_stride, x + row * x_stride, (size_t)width * sizeof *x);
+}
+
+#endif

@@ -1,0 +1,154 @@
+/* Rows times a constant matrix: the inner loop of dense, convolution and recurrent layers.
+ *
+ * Weights lie in the order they are read: panels of EK_PANEL outputs, each [depth][EK_PANEL] as floats or
+ * [depth / 2][EK_PANEL][2] as integers. With integer weights the rows are rounded to int16 on the way in, at a
+ * scale taken from their own peak, and the sums are scaled back to floats on the way out.
+ */
+#ifndef EK_MATMUL_H
+#define EK_MATMUL_H
+
+#include "ek_vector.h"
+
+#define EK_PANEL 16
+
+typedef enum { EK_FLOAT32, EK_INT16, EK_INT8 } ek_weight_type;
+enum { EK_THEN_RELU = 1, EK_ACCUMULATE = 2 };
+
+typedef struct {
+    ek_weight_type type;
+    int depth, width;
+    const void *weights;
+    const float *scale; /* of integer weights, per output */
+    const float *bias;  /* or NULL */
+    float limit;        /* the largest integer input at which no sum can overflow */
+} ek_matrix;
+
+typedef struct {
+    const void *data; /* float or int16_t, to suit the matrix */
+    int stride;
+    int first, last; /* values outside [first, last) are zero padding, and are skipped */
+    float scale;
+} ek_rows;
+
+EK_INLINE float ek_peak(const float *x, int count) {
+    ek_vec high[4] = {ek_splat(0.0f), ek_splat(0.0f), ek_splat(0.0f), ek_splat(0.0f)};
+    const int bulk = count - count % (4 * EK_LANES);
+    for (int i = 0; i < bulk; i += 4 * EK_LANES) {
+        EK_UNROLL for (int v = 0; v < 4; v++) high[v] = ek_max(high[v], ek_abs(ek_load(x + i + v * EK_LANES, EK_LANES)));
+    }
+    EK_EACH_VECTOR(count - bulk, high[0] = ek_max(high[0], ek_abs(ek_load(x + bulk + i, n))));
+    return ek_lane_max(ek_max(ek_max(high[0], high[1]), ek_max(high[2], high[3])));
+}
+
+/* `count` values between `before` and `after` zeros, in the form that `m` multiplies. `bound` is a known limit
+ * on their size, or 0. `scratch` has EK_PANEL to spare, and may be NULL for floats without padding. */
+EK_INLINE ek_rows ek_prepare(const ek_matrix *m, const float *x, int count, int stride, int before, int after,
+                             float bound, void *scratch) {
+    ek_rows rows = {scratch, stride, before, before + count, 1.0f};
+    if (m->type != EK_FLOAT32) {
+        int16_t *to = scratch;
+        const float peak = bound > 0 ? bound : ek_peak(x, count) + 1e-30f;
+        const ek_vec gain = ek_splat(m->limit / peak);
+        rows.scale = peak / m->limit;
+        memset(to, 0, (size_t)before * sizeof *to);
+        EK_EACH_VECTOR(count, ek_store_int16(to + before + i, ek_load(x + i, n) * gain));
+        memset(to + before + count, 0, (size_t)after * sizeof *to);
+    } else if (before || after) {
+        float *to = scratch;
+        memset(to, 0, (size_t)before * sizeof *to);
+        memcpy(to + before, x, (size_t)count * sizeof *to);
+        memset(to + before + count, 0, (size_t)after * sizeof *to);
+    } else {
+        rows.data = x;
+    }
+    return rows;
+}
+
+/* The bounds are constants so that the loops unroll and the accumulators become registers. */
+#define EK_EACH_ROW EK_UNROLL for (int r = 0; r < EK_TILE_ROWS; r++) if (r < rows)
+#define EK_EACH_COLUMN EK_UNROLL for (int v = 0; v < EK_ROW_VECTORS; v++) if (v < vectors)
+
+/* Outputs [column, column + width) of `rows` rows from `row` on. */
+EK_INLINE void ek_tile(const ek_matrix *m, ek_rows x, int row, int rows, int column, int width, int flags, float *y) {
+    const int vectors = (width + EK_LANES - 1) / EK_LANES;
+    const int per_step = m->type == EK_FLOAT32 ? 1 : 2;
+    const int depth = (m->depth + per_step - 1) / per_step * per_step;
+    const int padded = x.first > 0 || x.last < m->depth;
+    const ptrdiff_t from = padded ? ek_greater(0, x.first - (row + rows - 1) * x.stride) / per_step * per_step : 0;
+    const ptrdiff_t to = padded ? ek_lesser(depth, x.last - row * x.stride) : depth;
+    const ptrdiff_t start = (ptrdiff_t)(column / EK_PANEL) * EK_PANEL * depth + column % EK_PANEL * per_step;
+#define EK_WEIGHTS(type) \
+    ((const type *)m->weights + start + k * EK_PANEL + v * EK_LANES / EK_PANEL * EK_PANEL * depth + \
+     v * EK_LANES % EK_PANEL * per_step)
+    ek_vec out[EK_TILE_ROWS][EK_ROW_VECTORS];
+
+    if (m->type == EK_FLOAT32) {
+        const float *in = (const float *)x.data + row * x.stride;
+        EK_EACH_ROW EK_EACH_COLUMN out[r][v] = ek_splat(0.0f);
+        for (ptrdiff_t k = from; k < to; k++) {
+            EK_EACH_ROW EK_EACH_COLUMN {
+                out[r][v] = ek_fma(ek_splat(in[r * x.stride + k]), ek_load(EK_WEIGHTS(float), EK_LANES), out[r][v]);
+            }
+        }
+    } else {
+        const int16_t *in = (const int16_t *)x.data + row * x.stride;
+        ek_sums sums[EK_TILE_ROWS][EK_ROW_VECTORS];
+        EK_EACH_ROW EK_EACH_COLUMN sums[r][v] = ek_sums_zero();
+        for (ptrdiff_t k = from; k < to; k += 2) {
+            EK_EACH_ROW EK_EACH_COLUMN {
+                const ek_pairs w = m->type == EK_INT8 ? ek_pairs_int8(EK_WEIGHTS(int8_t)) : ek_pairs_int16(EK_WEIGHTS(int16_t));
+                sums[r][v] = ek_dot2(sums[r][v], ek_pairs_splat(in + r * x.stride + k), w);
+            }
+        }
+        EK_EACH_ROW EK_EACH_COLUMN out[r][v] = ek_sums_to_vec(sums[r][v]);
+    }
+#undef EK_WEIGHTS
+
+    EK_EACH_COLUMN {
+        const int at = column + v * EK_LANES, n = ek_lesser(EK_LANES, width - v * EK_LANES);
+        const ek_vec bias = m->bias ? ek_load(m->bias + at, EK_LANES) : ek_splat(0.0f);
+        const ek_vec scale = m->scale ? ek_load(m->scale + at, EK_LANES) * ek_splat(x.scale) : ek_splat(1.0f);
+        EK_EACH_ROW {
+            float *result = y + (row + r) * m->width + at;
+            const ek_vec held = flags & EK_ACCUMULATE ? ek_load(result, n) : bias;
+            const ek_vec value = ek_fma(out[r][v], scale, held);
+            ek_store(result, flags & EK_THEN_RELU ? ek_max(value, ek_splat(0.0f)) : value, n);
+        }
+    }
+}
+
+/* Rows [first, last), `rows` at a time. A panel of weights serves every row before the next is read. */
+EK_INLINE void ek_tiles(const ek_matrix *m, ek_rows x, int first, int last, int rows, int vectors, int flags,
+                        int backwards, float *y) {
+    const int width = vectors * EK_LANES, whole = m->width / width;
+    for (int i = 0; i < whole; i++) {
+        const int column = (backwards ? whole - 1 - i : i) * width;
+        for (int row = first; row < last; row += rows) ek_tile(m, x, row, rows, column, width, flags, y);
+    }
+    if (m->width % width) {
+        for (int row = first; row < last; row += rows) ek_tile(m, x, row, rows, whole * width, m->width % width, flags, y);
+    }
+}
+
+/* y = x * m + bias, or y += x * m. A matrix that is reused and only just misses the cache should alternate
+ * `backwards`: each pass then starts on the weights that the last one left there. */
+EK_INLINE void ek_matmul(const ek_matrix *m, ek_rows x, int rows, int flags, int backwards, float *y) {
+    const int tiled = rows - rows % EK_TILE_ROWS;
+    if (tiled) ek_tiles(m, x, 0, tiled, EK_TILE_ROWS, EK_TILE_VECTORS, flags, backwards, y);
+    if (tiled < rows) ek_tiles(m, x, tiled, rows, 1, EK_ROW_VECTORS, flags, backwards, y);
+}
+
+/* A 1-D convolution is a product with overlapping rows; a dense layer is the case of one tap. */
+typedef struct {
+    ek_matrix matrix;
+    int inputs, stride, before, after; /* counted in values, not steps */
+    int steps;                         /* of the output */
+    int flags;
+} ek_conv_layer;
+
+EK_INLINE void ek_conv(const ek_conv_layer *l, const float *x, float *y, void *scratch) {
+    const ek_rows rows = ek_prepare(&l->matrix, x, l->inputs, l->stride, l->before, l->after, 0.0f, scratch);
+    ek_matmul(&l->matrix, rows, l->steps, l->flags, 0, y);
+}
+
+#endif

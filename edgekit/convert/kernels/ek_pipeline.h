@@ -1,0 +1,29 @@
+/* What surrounds a model: input checks, category lookup and the vote. */
+#ifndef EK_PIPELINE_H
+#define EK_PIPELINE_H
+
+#include "ek_base.h"
+
+EK_INLINE int ek_any_not_finite(const float *x, int count) {
+    int found = 0;
+    for (int i = 0; i < count; i++) found |= !(fabsf(x[i]) <= FLT_MAX);
+    return found;
+}
+
+/* The index of `value` among `keys`, or `otherwise`. */
+EK_INLINE double ek_find(double value, const double *keys, int count, double otherwise) {
+    if (value >= 0 && value < count && keys[(int)value] == value) return (int)value; /* text codes lie in order */
+    for (int i = 0; i < count; i++) {
+        if (keys[i] == value) return i;
+    }
+    return otherwise;
+}
+
+/* Adds one member's vote. A single score is the probability of the second of two classes. */
+EK_INLINE void ek_vote(const float *scores, int count, float *votes) {
+    int best = count == 1 && scores[0] > 0.5f;
+    for (int i = 1; i < count; i++) best = scores[i] > scores[best] ? i : best;
+    votes[best] += 1.0f;
+}
+
+#endif

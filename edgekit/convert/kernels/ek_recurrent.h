@@ -1,0 +1,81 @@
+/* LSTM and GRU. The input's share of the gates is computed for a block of steps at once, outside the recurrence. */
+#ifndef EK_RECURRENT_H
+#define EK_RECURRENT_H
+
+#include "ek_activation.h"
+#include "ek_matmul.h"
+
+typedef enum { EK_LSTM, EK_GRU, EK_GRU_RESET_BEFORE } ek_cell;
+
+/* Gates lie side by side, each `padded` wide: input, forget, output, candidate for an LSTM; update, reset,
+ * candidate for a GRU. */
+typedef struct {
+    ek_cell cell;
+    int steps, block, units, padded;
+    ek_matrix input, recurrent;
+    ek_matrix candidate; /* a GRU's recurrent weights for the candidate */
+    ek_activation activation, gate;
+    float bound; /* on the size of the state, or 0 */
+    int backwards;
+    int first_output, output_stride; /* where step 0 writes, and how far each next one moves; 0 keeps the last */
+} ek_recurrent_layer;
+
+EK_INLINE void ek_recur(const ek_recurrent_layer *l, const ek_matrix *m, const float *h, int flags, int step,
+                        float *y, int16_t *scratch) {
+    ek_matmul(m, ek_prepare(m, h, l->padded, 0, 0, 0, l->bound, scratch), 1, flags, step & 1, y);
+}
+
+EK_INLINE void ek_lstm_step(const ek_recurrent_layer *l, int step, float *gates, float *h, float *c, int16_t *scratch) {
+    const int p = l->padded;
+    if (step) ek_recur(l, &l->recurrent, h, EK_ACCUMULATE, step, gates, scratch);
+    ek_activate(l->gate, 0.0f, gates, gates, 3 * p);
+    EK_EACH_VECTOR(p, {
+        const ek_vec fresh = ek_load(gates + i, n) * ek_apply(l->activation, 0.0f, ek_load(gates + 3 * p + i, n));
+        ek_store(c + i, ek_fma(ek_load(gates + p + i, n), ek_load(c + i, n), fresh), n);
+    });
+    EK_EACH_VECTOR(p, ek_store(h + i, ek_load(gates + 2 * p + i, n) * ek_apply(l->activation, 0.0f, ek_load(c + i, n)), n));
+}
+
+EK_INLINE void ek_gru_step(const ek_recurrent_layer *l, int step, float *gates, float *h, float *t, int16_t *scratch) {
+    const int p = l->padded;
+    float *reset = gates + p, *candidate = gates + 2 * p;
+    if (step) ek_recur(l, &l->recurrent, h, EK_ACCUMULATE, step, gates, scratch);
+    ek_activate(l->gate, 0.0f, gates, gates, 2 * p);
+    if (l->cell == EK_GRU) {
+        ek_recur(l, &l->candidate, h, 0, step, t, scratch);
+        EK_EACH_VECTOR(p, ek_store(candidate + i, ek_fma(ek_load(reset + i, n), ek_load(t + i, n), ek_load(candidate + i, n)), n));
+    } else {
+        EK_EACH_VECTOR(p, ek_store(t + i, ek_load(reset + i, n) * ek_load(h + i, n), n));
+        ek_recur(l, &l->candidate, t, EK_ACCUMULATE, step, candidate, scratch);
+    }
+    EK_EACH_VECTOR(p, {
+        const ek_vec fresh = ek_apply(l->activation, 0.0f, ek_load(candidate + i, n));
+        ek_store(h + i, ek_fma(ek_load(gates + i, n), ek_load(h + i, n) - fresh, fresh), n);
+    });
+}
+
+/* `state` holds 2 * padded floats and the gates of one block. It starts from zero on every call. */
+EK_INLINE void ek_recurrent(const ek_recurrent_layer *l, const float *x, float *y, float *state, int16_t *scratch) {
+    float *h = state, *other = state + l->padded, *gates = state + 2 * l->padded;
+    const int depth = l->input.depth;
+    memset(state, 0, 2 * (size_t)l->padded * sizeof *state);
+    for (int done = 0; done < l->steps; done += l->block) {
+        const int count = ek_lesser(l->block, l->steps - done);
+        const float *block = x + (l->backwards ? l->steps - done - count : done) * depth;
+        ek_matmul(&l->input, ek_prepare(&l->input, block, count * depth, depth, 0, 0, 0.0f, scratch), count, 0, 0, gates);
+        for (int i = 0; i < count; i++) {
+            const int step = done + i;
+            float *own = gates + (l->backwards ? count - 1 - i : i) * l->input.width;
+            if (l->cell == EK_LSTM) {
+                ek_lstm_step(l, step, own, h, other, scratch);
+            } else {
+                ek_gru_step(l, step, own, h, other, scratch);
+            }
+            if (l->output_stride || step == l->steps - 1) {
+                memcpy(y + l->first_output + step * l->output_stride, h, (size_t)l->units * sizeof *h);
+            }
+        }
+    }
+}
+
+#endif

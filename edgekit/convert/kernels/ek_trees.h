@@ -1,0 +1,103 @@
+/* Tree ensembles as node tables, walked without branches, EK_TREE_GROUP trees at a time.
+ *
+ * A sample first becomes unsigned keys that sort as its values do, so that every kind of split is `key > bar`.
+ * A feature has one key for nodes that send NaN left and one for those that send it right; a set of categories
+ * has a key of 0 or 1. Key 0 is always 0: a leaf tests it, so it never moves on, and its `bar` is free to hold
+ * its value.
+ */
+#ifndef EK_TREES_H
+#define EK_TREES_H
+
+#include "ek_base.h"
+
+#define EK_TREE_GROUP 8
+#define EK_NAN_LEFT 0u
+#define EK_NAN_RIGHT UINT32_MAX
+
+typedef struct {
+    uint32_t bar;
+    uint32_t link; /* the key in the low bits; above them the distance to the left child, next to the right */
+} ek_node;
+
+typedef struct {
+    uint32_t roots[EK_TREE_GROUP];
+    uint32_t levels; /* every walk takes this many steps */
+    uint32_t more;   /* and goes on until all are at leaves, if some tree is deeper */
+} ek_tree_group;
+
+typedef struct {
+    int trees, key_bits;
+    int scores, leaf_width; /* with one score per leaf, trees take the scores in turn */
+    const ek_node *nodes;
+    const ek_tree_group *groups;
+    const double *base;
+    const double *leaves; /* NULL where leaves hold floats, which are also summed as floats */
+} ek_forest;
+
+EK_INLINE void ek_float_keys(const float *x, uint32_t *keys, int count, uint32_t if_nan) {
+    for (int i = 0; i < count; i++) {
+        uint32_t bits;
+        memcpy(&bits, x + i, sizeof bits);
+        keys[i] = x[i] != x[i] ? if_nan : bits ^ (-(bits >> 31) | 0x80000000u);
+    }
+}
+
+/* A double does not fit a key, but its rank among the feature's thresholds does. Each feature has
+ * 2^levels of them, filled up with infinity. */
+EK_INLINE void ek_rank_keys(const double *x, const double *thresholds, int levels, uint32_t *left, uint32_t *right,
+                            int count) {
+    for (int i = 0; i < count; i++, thresholds += 1 << levels) {
+        uint32_t rank = 0;
+        for (int level = levels - 1; level >= 0; level--) {
+            rank += (uint32_t)(thresholds[rank + (1u << level) - 1] < x[i]) << level;
+        }
+        left[i] = x[i] != x[i] ? EK_NAN_LEFT : rank + 1;
+        right[i] = x[i] != x[i] ? EK_NAN_RIGHT : rank + 1;
+    }
+}
+
+/* `table` has a row of `sets` keys for each category, then one for any other value and one for NaN. */
+EK_INLINE void ek_category_keys(double x, const uint8_t *table, int categories, uint32_t *keys, int sets) {
+    table += (size_t)sets * (size_t)(x != x ? categories + 1 : x >= 0 && x < categories ? (int)x : categories);
+    for (int i = 0; i < sets; i++) keys[i] = table[i];
+}
+
+#define EK_EACH_TREE EK_UNROLL for (int t = 0; t < EK_TREE_GROUP; t++) if (t < count)
+
+EK_INLINE const ek_node *ek_descend(const ek_forest *f, const ek_node *node, const uint32_t *keys) {
+    return node + (node->link >> f->key_bits) + (keys[node->link & ((1u << f->key_bits) - 1)] > node->bar);
+}
+
+EK_INLINE void ek_walk_group(const ek_forest *f, int first, int count, const uint32_t *keys, float *narrow,
+                             double *scores) {
+    const ek_tree_group *group = f->groups + first / EK_TREE_GROUP;
+    const ek_node *at[EK_TREE_GROUP];
+    EK_EACH_TREE at[t] = f->nodes + group->roots[t];
+    for (uint32_t levels = group->levels, pending = 1; pending; levels = 2) {
+        for (; levels; levels--) EK_EACH_TREE at[t] = ek_descend(f, at[t], keys);
+        pending = 0;
+        if (group->more) EK_EACH_TREE pending |= at[t]->link;
+    }
+    EK_EACH_TREE {
+        const int score = f->leaf_width > 1 ? 0 : (first + t) % f->scores;
+        if (f->leaves) {
+            for (int i = 0; i < f->leaf_width; i++) scores[score + i] += f->leaves[at[t]->bar + (uint32_t)i];
+        } else {
+            float value;
+            memcpy(&value, &at[t]->bar, sizeof value);
+            narrow[score] += value;
+        }
+    }
+}
+
+/* Sums in the source's order and type. `narrow` is room for `scores` floats. */
+EK_INLINE void ek_walk(const ek_forest *f, uint32_t *keys, float *narrow, double *scores) {
+    const int whole = f->trees - f->trees % EK_TREE_GROUP;
+    keys[0] = 0;
+    for (int i = 0; i < f->scores; i++) narrow[i] = (float)(scores[i] = f->base[i]);
+    for (int first = 0; first < whole; first += EK_TREE_GROUP) ek_walk_group(f, first, EK_TREE_GROUP, keys, narrow, scores);
+    if (whole < f->trees) ek_walk_group(f, whole, f->trees - whole, keys, narrow, scores);
+    for (int i = 0; i < f->scores && !f->leaves; i++) scores[i] = narrow[i];
+}
+
+#endif

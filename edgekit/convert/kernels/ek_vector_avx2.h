@@ -1,0 +1,54 @@
+/* The primitives for x86 with AVX2 and FMA. */
+#include <immintrin.h>
+
+#define EK_LANES 8
+#define EK_TILE_ROWS 4
+#define EK_TILE_VECTORS 2
+#define EK_ROW_VECTORS 8
+
+typedef float ek_vec __attribute__((vector_size(32)));
+typedef __m256i ek_sums;
+typedef __m256i ek_pairs;
+
+EK_INLINE ek_vec ek_splat(float x) { return _mm256_set1_ps(x); }
+EK_INLINE ek_vec ek_fma(ek_vec a, ek_vec b, ek_vec c) { return _mm256_fmadd_ps(a, b, c); }
+EK_INLINE ek_vec ek_min(ek_vec a, ek_vec b) { return _mm256_min_ps(a, b); }
+EK_INLINE ek_vec ek_max(ek_vec a, ek_vec b) { return _mm256_max_ps(a, b); }
+
+EK_INLINE float ek_lane_sum(ek_vec x) {
+    x += _mm256_permute2f128_ps(x, x, 1);
+    x += _mm256_permute_ps(x, 0x4e);
+    return _mm256_cvtss_f32(x + _mm256_permute_ps(x, 0xb1));
+}
+
+EK_INLINE float ek_lane_max(ek_vec x) {
+    x = ek_max(x, _mm256_permute2f128_ps(x, x, 1));
+    x = ek_max(x, _mm256_permute_ps(x, 0x4e));
+    return _mm256_cvtss_f32(ek_max(x, _mm256_permute_ps(x, 0xb1)));
+}
+
+EK_INLINE ek_vec ek_pow2(ek_vec whole) {
+    return _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtps_epi32(whole + ek_splat(127.0f)), 23));
+}
+
+EK_INLINE void ek_store_int16(int16_t *to, ek_vec x) {
+    const __m256i wide = _mm256_cvtps_epi32(x);
+    const __m128i narrow = _mm_packs_epi32(_mm256_castsi256_si128(wide), _mm256_extracti128_si256(wide, 1));
+    memcpy(to, &narrow, sizeof narrow);
+}
+
+EK_INLINE ek_pairs ek_pairs_int16(const int16_t *from) { return _mm256_loadu_si256((const void *)from); }
+EK_INLINE ek_pairs ek_pairs_int8(const int8_t *from) {
+    return _mm256_cvtepi8_epi16(_mm_loadu_si128((const void *)from));
+}
+EK_INLINE ek_pairs ek_pairs_splat(const int16_t *from) {
+    int32_t pair;
+    memcpy(&pair, from, sizeof pair);
+    return _mm256_set1_epi32(pair);
+}
+
+EK_INLINE ek_sums ek_sums_zero(void) { return _mm256_setzero_si256(); }
+EK_INLINE ek_sums ek_dot2(ek_sums sums, ek_pairs a, ek_pairs b) {
+    return _mm256_add_epi32(sums, _mm256_madd_epi16(a, b));
+}
+EK_INLINE ek_vec ek_sums_to_vec(ek_sums sums) { return _mm256_cvtepi32_ps(sums); }

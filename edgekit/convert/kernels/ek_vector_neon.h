@@ -1,0 +1,38 @@
+/* The primitives for 64-bit Arm. */
+#include <arm_neon.h>
+
+#define EK_LANES 4
+#define EK_TILE_ROWS 4
+#define EK_TILE_VECTORS 2
+#define EK_ROW_VECTORS 8
+
+typedef float32x4_t ek_vec;
+typedef struct { int32x4_t low, high; } ek_sums; /* the two products of a pair are added only at the end */
+typedef int16x8_t ek_pairs;
+
+EK_INLINE ek_vec ek_splat(float x) { return vdupq_n_f32(x); }
+EK_INLINE ek_vec ek_fma(ek_vec a, ek_vec b, ek_vec c) { return vfmaq_f32(c, a, b); }
+EK_INLINE ek_vec ek_min(ek_vec a, ek_vec b) { return vminq_f32(a, b); }
+EK_INLINE ek_vec ek_max(ek_vec a, ek_vec b) { return vmaxq_f32(a, b); }
+EK_INLINE float ek_lane_sum(ek_vec x) { return vaddvq_f32(x); }
+EK_INLINE float ek_lane_max(ek_vec x) { return vmaxvq_f32(x); }
+
+EK_INLINE ek_vec ek_pow2(ek_vec whole) {
+    return vreinterpretq_f32_s32(vshlq_n_s32(vcvtq_s32_f32(whole + ek_splat(127.0f)), 23));
+}
+
+EK_INLINE void ek_store_int16(int16_t *to, ek_vec x) { vst1_s16(to, vqmovn_s32(vcvtnq_s32_f32(x))); }
+
+EK_INLINE ek_pairs ek_pairs_int16(const int16_t *from) { return vld1q_s16(from); }
+EK_INLINE ek_pairs ek_pairs_int8(const int8_t *from) { return vmovl_s8(vld1_s8(from)); }
+EK_INLINE ek_pairs ek_pairs_splat(const int16_t *from) {
+    int32_t pair;
+    memcpy(&pair, from, sizeof pair);
+    return vreinterpretq_s16_s32(vdupq_n_s32(pair));
+}
+
+EK_INLINE ek_sums ek_sums_zero(void) { return (ek_sums){vdupq_n_s32(0), vdupq_n_s32(0)}; }
+EK_INLINE ek_sums ek_dot2(ek_sums sums, ek_pairs a, ek_pairs b) {
+    return (ek_sums){vmlal_s16(sums.low, vget_low_s16(a), vget_low_s16(b)), vmlal_high_s16(sums.high, a, b)};
+}
+EK_INLINE ek_vec ek_sums_to_vec(ek_sums sums) { return vcvtq_f32_s32(vpaddq_s32(sums.low, sums.high)); }

@@ -1,0 +1,40 @@
+/* The primitives in plain C, one lane wide: the reference for the other ek_vector_*.h. */
+#define EK_LANES 1
+/* A matrix product keeps this many accumulators in registers: rows x vectors, or one row x EK_ROW_VECTORS. */
+#define EK_TILE_ROWS 2
+#define EK_TILE_VECTORS 8
+#define EK_ROW_VECTORS 16
+
+typedef float ek_vec;
+typedef int32_t ek_sums;                           /* an integer accumulator per lane */
+typedef struct { int16_t first, second; } ek_pairs; /* two integers per lane */
+
+EK_INLINE ek_vec ek_splat(float x) { return x; }
+EK_INLINE ek_vec ek_fma(ek_vec a, ek_vec b, ek_vec c) { return a * b + c; }
+EK_INLINE ek_vec ek_min(ek_vec a, ek_vec b) { return a < b ? a : b; }
+EK_INLINE ek_vec ek_max(ek_vec a, ek_vec b) { return a > b ? a : b; }
+EK_INLINE float ek_lane_sum(ek_vec x) { return x; }
+EK_INLINE float ek_lane_max(ek_vec x) { return x; }
+
+/* Two to the power of a whole number from -126 to 127. */
+EK_INLINE ek_vec ek_pow2(ek_vec whole) {
+    const uint32_t bits = (uint32_t)((int32_t)whole + 127) << 23;
+    memcpy(&whole, &bits, sizeof bits);
+    return whole;
+}
+
+/* Rounds every lane to the nearest int16. */
+EK_INLINE void ek_store_int16(int16_t *to, ek_vec x) {
+    *to = (int16_t)((ek_min(ek_max(x, -32767.0f), 32767.0f) + 12582912.0f) - 12582912.0f);
+}
+
+EK_INLINE ek_pairs ek_pairs_int16(const int16_t *from) { return (ek_pairs){from[0], from[1]}; }
+EK_INLINE ek_pairs ek_pairs_int8(const int8_t *from) { return (ek_pairs){from[0], from[1]}; }
+/* One pair, in every lane. */
+EK_INLINE ek_pairs ek_pairs_splat(const int16_t *from) { return ek_pairs_int16(from); }
+
+EK_INLINE ek_sums ek_sums_zero(void) { return 0; }
+EK_INLINE ek_sums ek_dot2(ek_sums sums, ek_pairs a, ek_pairs b) {
+    return sums + (int32_t)a.first * b.first + (int32_t)a.second * b.second;
+}
+EK_INLINE ek_vec ek_sums_to_vec(ek_sums sums) { return (float)sums; }

@@ -1,0 +1,26 @@
+"""The choices of a conversion, shared by the command and the Python function."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from edgekit.formats.records import option
+
+
+@dataclass(frozen=True)
+class Options:
+    device: str = option("host", "The device that the bundle is for.")
+    objective: Literal["latency", "size"] = option("latency", "What to choose by among candidates that pass.")
+    engine: Literal["auto", "native", "litert"] = option("auto", "Generated C, or .tflite on LiteRT.")
+    precision: Literal["auto", "float32", "float16", "dynamic", "int16", "int8"] = option("auto", "Of the networks.")
+    trees: Literal["auto", "packed", "m2cgen"] = option("auto", "Node tables, or if/else C.")
+    max_m2cgen_nodes: int = option(100_000, "The largest tree head that is also written as m2cgen C.")
+
+    max_tree_error: float = option(1e-5, "Gate: of preprocessing and trees, over the size of their outputs.")
+    max_float_error: float = option(1e-4, "Gate: of a float32 network, over the range of its output.")
+    min_agreement: float = option(0.99, "Gate: share of labels equal to the source's, near-ties aside.")
+    near_tie: float = option(0.02, "Gate: the source's margin up to which a sample is a near-tie.")
+    max_probability_error: float = option(0.01, "Gate: mean difference of probabilities.")
+    max_accuracy_drop: float = option(0.005, "Gate: as a fraction; needs labels.")
+    max_recall_drop: float = option(0.01, "Gate: of any class, as a fraction; needs labels.")
+    max_rms_error: float = option(0.01, "Gate: of other quantized outputs, over their standard deviation.")
+    min_check_samples: int = option(300, "Gate: samples needed to quantize; 0 also accepts a single class.")

@@ -1,0 +1,69 @@
+"""The child process that runs TensorFlow's converter, which can take a whole process down with it.
+
+It reads one JSON job per line and answers each with one JSON line.
+"""
+
+import json
+import os
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from edgekit.edge_runtime.litert import open_interpreter
+from edgekit.errors import gist
+
+
+def _configure(tf: Any, converter: Any, precision: str, calibration: list[np.ndarray]) -> None:
+    sets = tf.lite.OpsSet
+    if precision != "float32":
+        converter.optimizations = [tf.lite.Optimize.DEFAULT]
+    if precision == "float16":
+        converter.target_spec.supported_types = [tf.float16]
+    if precision == "dynamic":  # per channel is FULLY_CONNECTED version 12, which tflite-runtime 2.14 rejects
+        converter._experimental_disable_per_channel_quantization_for_dense_layers = True
+    if precision in ("int8", "int16"):
+        wide = sets.EXPERIMENTAL_TFLITE_BUILTINS_ACTIVATIONS_INT16_WEIGHTS_INT8
+        converter.target_spec.supported_ops = [sets.TFLITE_BUILTINS_INT8 if precision == "int8" else wide]
+        converter.target_spec.supported_ops.append(sets.TFLITE_BUILTINS)  # for operators that exist only in float
+        converter.representative_dataset = lambda: (
+            {f"input_{i}": x[None] for i, x in enumerate(sample)} for sample in zip(*calibration, strict=True)
+        )
+
+
+def _convert(tf: Any, saved_model: str, precision: str, calibration: str, target: str) -> dict[str, Any]:
+    with np.load(calibration) as file:
+        samples = list(file.values())
+    converter = tf.lite.TFLiteConverter.from_saved_model(saved_model)
+    _configure(tf, converter, precision, samples)
+    content = converter.convert()
+    signature = open_interpreter(content).get_signature_runner()
+    signature(**{f"input_{i}": x[:1] for i, x in enumerate(samples)})  # a crash in LiteRT belongs here too
+    Path(target).write_bytes(content)
+    ends = {"input": signature.get_input_details(), "output": signature.get_output_details()}
+    return {f"{end}s": [int(own[f"{end}_{i}"]["index"]) for i in range(len(own))] for end, own in ends.items()}
+
+
+def _reason(error: Exception) -> str:
+    if operators := re.findall(r"(?:TF Select ops|Custom ops): (.+)", str(error)):
+        return f"TFLite has no builtin operator for {', '.join(operators)}"
+    return gist(error)
+
+
+def main() -> None:
+    replies = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # TensorFlow prints
+    import tensorflow as tf
+
+    for line in sys.stdin:
+        try:
+            reply = _convert(tf, **json.loads(line))
+        except Exception as error:
+            reply = {"error": _reason(error)}
+        print(json.dumps(reply), file=replies, flush=True)
+
+
+if __name__ == "__main__":
+    main()

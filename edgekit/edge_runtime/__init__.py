@@ -1,0 +1,1 @@
+"""Run bundles. Nothing here needs a training framework or a compiler."""

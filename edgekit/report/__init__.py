@@ -1,0 +1,1 @@
+"""Metrics, and the pages and tables that show them."""

@@ -1,0 +1,62 @@
+"""Metrics in NumPy alone, so that a device computes them exactly as training does."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from edgekit.formats.schema import Task
+
+_Z = 1.959964  # 95%
+
+
+def wilson(hits: int, count: int) -> tuple[float, float]:
+    """The 95% interval of a proportion."""
+    if not count:
+        return 0.0, 1.0
+    centre = (hits + _Z**2 / 2) / (count + _Z**2)
+    half = _Z * math.sqrt(hits * (count - hits) / count + _Z**2 / 4) / (count + _Z**2)
+    return max(centre - half, 0.0), min(centre + half, 1.0)
+
+
+def mean_interval(values: np.ndarray) -> tuple[float, float]:
+    half = _Z * float(values.std()) / math.sqrt(len(values))
+    return float(values.mean()) - half, float(values.mean()) + half
+
+
+def roc_auc(score: np.ndarray, positive: np.ndarray) -> float | None:
+    """The chance that a positive outscores a negative; None without both."""
+    negatives = np.sort(score[~positive])
+    if not len(negatives) or not positive.any():
+        return None
+    below = np.searchsorted(negatives, score[positive], "left") + np.searchsorted(negatives, score[positive], "right")
+    return float(below.mean() / 2 / len(negatives))
+
+
+def confusion(truth: np.ndarray, found: np.ndarray, classes: int) -> np.ndarray:
+    """Rows are true classes."""
+    return np.bincount(truth * classes + found, minlength=classes**2).reshape(classes, classes)
+
+
+def scores(task: Task, outputs: np.ndarray, truth: np.ndarray) -> dict[str, Any]:
+    """With two classes, precision, recall, F1 and ROC-AUC are the second's; with more, means over classes."""
+    if not task.classes:
+        errors, variance = outputs - truth, truth.var(axis=0).mean()
+        squared = float(np.mean(errors**2))
+        r2 = float(1 - squared / variance) if variance else None
+        return {"samples": len(truth), "rmse": math.sqrt(squared), "mae": float(np.abs(errors).mean()), "r2": r2}
+    matrix = confusion(truth, task.decide(outputs), len(task.classes))
+    hits, actual, called = matrix.diagonal(), matrix.sum(axis=1), matrix.sum(axis=0)
+    counted = [1] if len(task.classes) == 2 else np.flatnonzero(actual + called).tolist()
+    probabilities = task.probabilities(outputs)
+    areas = [area for c in counted if (area := roc_auc(probabilities[:, c], truth == c)) is not None]
+    return {
+        "samples": len(truth),
+        "accuracy": float(hits.sum() / len(truth)),
+        "precision": float((hits / np.maximum(called, 1))[counted].mean()),
+        "recall": float((hits / np.maximum(actual, 1))[counted].mean()),
+        "f1": float((2 * hits / np.maximum(actual + called, 1))[counted].mean()),
+        "roc_auc": float(np.mean(areas)) if areas else None,
+        "classes": list(task.classes),
+        "confusion": matrix.tolist(),
+    }

@@ -1,0 +1,20 @@
+"""Render the HTML reports. Each is one file that loads nothing from elsewhere."""
+
+from typing import Any
+
+import jinja2
+
+from edgekit import __version__
+from edgekit.report import words
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("edgekit.report"),
+    autoescape=True,
+    trim_blocks=True,
+    undefined=jinja2.StrictUndefined,
+)
+_TEMPLATES.globals.update(words=words, version=__version__)
+
+
+def render(page: str, **values: Any) -> str:
+    return _TEMPLATES.get_template(f"{page}.html").render(values)

@@ -1,0 +1,1 @@
+"""Compile generated C for a CPU level."""

@@ -1,0 +1,68 @@
+"""Build shared libraries with the clang inside the ziglang wheel, which cross-compiles to every platform."""
+
+import hashlib
+import importlib.util
+import os
+import subprocess
+import threading
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from edgekit.device_profiles import Level, levels_of
+from edgekit.errors import EdgekitError
+
+_FLAGS = ("-std=c99", "-g0", "-fPIC", "-fvisibility=hidden", "-fno-math-errno", "-fno-sanitize=undefined")
+_SUFFIXES = {"linux": ".so", "darwin": ".dylib", "win32": ".dll"}
+
+
+def _digest(*parts: str) -> str:
+    return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:16]
+
+
+def write_files(folder: Path, files: Mapping[str, str]) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, text in files.items():
+        (folder / name).write_text(text, encoding="utf-8", newline="\n")
+
+
+class Compiler:
+    """Compiles into `folder`, each distinct file once. Safe to call from several threads."""
+
+    def __init__(self, folder: Path) -> None:
+        spec = importlib.util.find_spec("ziglang")
+        if spec is None or spec.origin is None:
+            raise ModuleNotFoundError("No module named 'ziglang'", name="ziglang")
+        self._zig = str(Path(spec.origin).with_name("zig"))
+        self._folder = folder.resolve()
+        self._locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
+
+    def library(self, files: Mapping[str, str], level: Level, optimize: str = "-O3") -> Path:
+        """The name holds a digest, because a process that has loaded one path never reads it again."""
+        objects = [self._object(name, files, level, optimize) for name in sorted(files) if name.endswith(".c")]
+        suffix = _SUFFIXES[level.platform.partition("-")[0]]
+        name = f"{level.platform}-{level.name}-{_digest(*(path.name for path in objects))}{suffix}"
+        with self._locks[name]:
+            if not (self._folder / name).exists():
+                self._run(["-shared", "-s", "-O2", *(path.name for path in objects), "-lm", "-o", name], level)
+        return self._folder / name
+
+    def _object(self, name: str, files: Mapping[str, str], level: Level, optimize: str) -> Path:
+        text = files[name]
+        if '"model.h"' not in text:  # tables and if/else trees gain nothing from vectors, so all levels share them
+            level = levels_of(level.platform)[-1]
+        key = _digest(text, files["model.h"] if '"model.h"' in text else "", level.triple, level.cpu, optimize)
+        target = self._folder / f"{key}.o"
+        with self._locks[key]:
+            if not target.exists():
+                write_files(self._folder / key, {n: t for n, t in files.items() if n == name or n.endswith(".h")})
+                self._run(["-c", optimize, *_FLAGS, "-fbracket-depth=4096", f"{key}/{name}", "-o", target.name], level)
+        return target
+
+    def _run(self, arguments: Sequence[str], level: Level) -> None:
+        # Zig's own cache would keep a copy of every model in the user's home folder.
+        environment = os.environ | {"ZIG_LOCAL_CACHE_DIR": str(self._folder / "cache")}
+        command = [self._zig, "cc", "-target", level.triple, f"-mcpu={level.cpu}", *arguments]
+        done = subprocess.run(command, cwd=self._folder, env=environment, capture_output=True, text=True)
+        if done.returncode:
+            raise EdgekitError(f"the C compiler failed for {level.platform}:\n{done.stderr.strip()[:2000]}")

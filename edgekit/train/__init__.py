@@ -1,0 +1,1 @@
+"""Train the published systems into run folders."""

@@ -1,0 +1,237 @@
+"""Native kernels against Keras, at widths that are no multiple of a vector."""
+
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from edgekit import InputError
+from edgekit.convert import ir
+from edgekit.convert.emit.matrices import quantize
+from edgekit.convert.emit.program import emit
+from edgekit.convert.workshop import host_levels
+from edgekit.toolchain.compiler import write_files
+from tests.helpers import compiled, lowered, relative_error, shaken
+
+TOLERANCE = {"float32": 1e-5, "int16": 2e-3, "int8": 3e-2}
+
+
+def branches(keras, shape, *layers):
+    """Each layer as one output of one model, which shares a compilation among them."""
+    x = keras.Input(shape)
+    return keras.Model(x, [layer(x) for layer in layers])
+
+
+def convolutions(keras):
+    k = keras.layers
+    return branches(
+        keras,
+        (11, 9),
+        k.Dense(67),
+        k.TimeDistributed(k.Dense(1, use_bias=False)),
+        k.Conv1D(17, 3, activation="relu"),
+        k.Conv1D(7, 24, padding="same"),
+        k.Conv1D(5, 4, strides=3, padding="same"),
+        k.Conv1D(6, 3, padding="causal", groups=3),
+        k.Conv1D(9, 3, dilation_rate=4, padding="causal"),
+        k.Conv1D(3, 2, dilation_rate=3, padding="same"),
+        lambda x: k.ReLU()(k.BatchNormalization()(k.Conv1D(8, 1, strides=2)(x))),
+        lambda x: k.Dense(130)(k.Flatten()(x)),
+    )
+
+
+def recurrences(keras):
+    k = keras.layers
+    return branches(
+        keras,
+        (37, 9),
+        k.LSTM(19),
+        k.LSTM(7, return_sequences=True, go_backwards=True, use_bias=False),
+        k.GRU(33, return_sequences=True),
+        k.GRU(9, reset_after=False, recurrent_activation="hard_sigmoid"),
+        k.Bidirectional(k.LSTM(8, return_sequences=True, activation="relu")),
+        k.Bidirectional(k.GRU(10), merge_mode="ave"),
+    )
+
+
+def plumbing(keras):
+    k = keras.layers
+    return branches(
+        keras,
+        (7, 13),
+        k.BatchNormalization(),
+        k.LayerNormalization(),
+        k.LayerNormalization(center=False, scale=False),
+        k.Normalization(mean=np.arange(13), variance=np.arange(1, 14)),
+        k.Rescaling(0.5, -1),
+        k.MaxPooling1D(2, padding="same"),
+        k.MaxPooling1D(3, strides=2),
+        k.AveragePooling1D(4, strides=1, padding="same"),
+        k.GlobalMaxPooling1D(),
+        k.GlobalAveragePooling1D(keepdims=True),
+        k.ZeroPadding1D((2, 1)),
+        k.Cropping1D((1, 3)),
+        k.Reshape((13, 7)),
+        lambda x: k.RepeatVector(3)(k.Flatten()(k.Dropout(0.5)(x))),
+        lambda x: k.Add()([x, k.ReLU()(x), x]),
+        lambda x: k.Multiply()([x, k.GlobalMaxPooling1D()(x)]),
+        lambda x: k.Subtract()([k.Maximum()([x, k.ELU(0.3)(x)]), k.Minimum()([x, k.LeakyReLU(0.1)(x)])]),
+        lambda x: x + k.ReLU(6)(x) * x,
+        lambda x: k.Concatenate()([x, k.Softmax()(x)]),
+        lambda x: k.Concatenate(1)([x, k.Cropping1D(2)(x)]),
+    )
+
+
+def assert_close(model, source, x, tolerance):
+    found, expected = model(x), source(x)
+    for i, pair in enumerate(zip(found, expected, strict=True) if isinstance(found, list) else [(found, expected)]):
+        assert relative_error(*pair) < tolerance, f"output {i}"
+
+
+@pytest.mark.parametrize(
+    ("build", "precision"),
+    [(plumbing, "float32"), *((build, p) for build in (convolutions, recurrences) for p in TOLERANCE)],
+)
+def test_layers_match_keras_on_every_cpu_level(shop, keras, rng, build, precision):
+    source = shaken(build(keras), rng)
+    x = rng.normal(size=(20, *source.input_shape[1:])).astype(np.float32)
+    for level in host_levels():
+        assert_close(compiled(shop, source, precision=precision, levels=[level]), source, x, TOLERANCE[precision])
+
+
+def test_activations_match_far_into_their_tails(shop, keras):
+    source = branches(keras, (21,), *map(keras.layers.Activation, ir.ACTIVATIONS))
+    x = np.concatenate([np.linspace(-9, 9, 2100), np.linspace(-80, 80, 2100)]).reshape(-1, 21).astype(np.float32)
+    for kind, found, expected in zip(ir.ACTIVATIONS, compiled(shop, source)(x), source(x), strict=True):
+        tiny = 1e-30 if kind in ("sigmoid", "softmax", "exponential") else 1e-6  # small probabilities keep their order
+        np.testing.assert_allclose(found, expected, rtol=1e-5, atol=tiny, err_msg=kind)
+
+
+def random_network(keras, rng):
+    k = keras.layers
+
+    def size(most):
+        return int(rng.integers(1, most + 1))
+
+    x = first = keras.Input((size(40), size(20)))
+    for _ in range(size(3)):
+        layer = [
+            k.Conv1D(size(70), size(6), strides=size(2), padding="same", activation="relu"),
+            k.LSTM(size(40), return_sequences=True),
+            k.GRU(size(40), return_sequences=True, go_backwards=rng.random() < 0.5),
+            k.Dense(size(100), activation="tanh"),
+        ][rng.integers(4)]
+        x = [k.BatchNormalization(), k.AveragePooling1D(size(3), padding="same"), k.Identity()][rng.integers(3)](
+            layer(x)
+        )
+        x = k.Add()([x, k.Dense(x.shape[-1])(x)]) if rng.random() < 0.3 else x
+    return shaken(keras.Model(first, k.Dense(size(20))(k.Flatten()(x))), rng)
+
+
+@pytest.mark.parametrize("seed", range(9))
+def test_random_small_networks_match(shop, keras, seed):
+    rng = np.random.default_rng(seed)
+    source, precision = random_network(keras, rng), list(TOLERANCE)[seed % 3]
+    x = rng.normal(size=(30, *source.input_shape[1:])).astype(np.float32)
+    assert_close(compiled(shop, source, precision=precision), source, x, TOLERANCE[precision])
+
+
+def test_nested_and_shared_layers_with_several_inputs_and_outputs(shop, keras, rng):
+    k = keras.layers
+    inner = keras.Sequential([keras.Input((4,)), k.Dense(6, activation="tanh"), k.Dense(4)])
+    z, a = keras.Input((4,), name="z"), keras.Input((3, 2), name="a")
+    source = shaken(keras.Model([z, a], [inner(inner(z)), k.Concatenate()([k.GRU(2)(a), inner(z)])]), rng)
+    x = [rng.normal(size=(5, 4)), rng.normal(size=(5, 3, 2))]
+    model = compiled(shop, source)
+    assert_close(model, source, x, 1e-5)
+    assert [y.shape for y in model([x[0][0], x[1][0]])] == [(4,), (6,)]
+
+
+@pytest.mark.parametrize("precision", ["int16", "int8"])
+def test_outputs_far_apart_in_size_keep_their_own_precision(shop, keras, rng, precision):
+    source = keras.Sequential([keras.Input((50,)), keras.layers.Dense(6, use_bias=False)])
+    source.set_weights([rng.normal(size=(50, 6)) * [1e-4, 1e-2, 1, 100, 1e4, 0]])
+    x = rng.normal(size=(40, 50)).astype(np.float32)
+    found, expected = compiled(shop, source, precision=precision)(x), np.asarray(source(x))
+    assert all(relative_error(found[:, i], expected[:, i]) < TOLERANCE[precision] for i in range(5))
+    assert not found[:, 5].any()
+
+
+@pytest.mark.parametrize("precision", ["int16", "int8"])
+@pytest.mark.parametrize("depth", [1, 64, 100_000])
+def test_no_input_can_overflow_an_integer_sum(depth, precision):
+    integers, _, limit = quantize(np.ones((depth, 2)), precision)
+    assert limit > 100 and limit * integers.astype(int).sum(axis=0).max() < 2**31
+
+
+@pytest.mark.parametrize("precision", ["float32", "int8"])
+def test_a_value_that_is_not_finite_gets_no_answer(shop, keras, precision):
+    source = keras.Sequential([keras.Input((9,)), keras.layers.Dense(3, activation="relu")])
+    model = compiled(shop, source, precision=precision)
+    for bad in (np.nan, -np.inf, 1e200):
+        with pytest.raises(InputError, match="no answer"):
+            model(np.array([0.0] * 8 + [bad]))
+
+
+def test_a_layer_without_a_kernel_is_named(keras):
+    class Dense(keras.layers.Dense):
+        pass
+
+    for layer, text in [
+        (keras.layers.SimpleRNN(2, name="plain"), "layer 'plain' (SimpleRNN) has no C kernel"),
+        (Dense(2, name="mine"), "layer 'mine' (Dense) has no C kernel"),
+        (
+            keras.layers.BatchNormalization(axis=1, name="bn"),
+            "layer 'bn' (BatchNormalization) with axis=1 has no C kernel",
+        ),
+    ]:
+        assert lowered(keras.Sequential([keras.Input((3, 2)), layer])).graphs[0].obstacle == text
+
+
+MAIN = """
+#include <stdio.h>
+#include "model.h"
+static model_context context;
+int main(void) {
+    static float x[MODEL_INPUTS], y[MODEL_OUTPUTS];
+    while (fread(x, sizeof x, 1, stdin)) {
+        if (model_run(&context, x, y)) return 1;
+        fwrite(y, sizeof y, 1, stdout);
+    }
+    return 0;
+}
+"""
+
+
+def run_as_program(source, precision, x, folder, compiler, launcher=()):
+    write_files(folder, emit(lowered(source), precision, "packed").files | {"main.c": MAIN})
+    subprocess.run([*compiler, *sorted(folder.glob("*.c")), "-lm", "-o", folder / "main"], check=True)
+    found = subprocess.run([*launcher, folder / "main"], input=x.tobytes(), check=True, capture_output=True).stdout
+    expected = np.hstack([np.reshape(y, (len(x), -1)) for y in source(x)])
+    assert relative_error(np.frombuffer(found, np.float32).reshape(len(x), -1), expected) < TOLERANCE[precision]
+
+
+@pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
+@pytest.mark.parametrize(
+    ("build", "precision"), [(convolutions, "int8"), (recurrences, "int16"), (plumbing, "float32")]
+)
+def test_the_c_is_clean_under_gcc_and_its_sanitizers(keras, rng, tmp_path, build, precision):
+    source = shaken(build(keras), rng)
+    x = rng.normal(size=(3, *source.input_shape[1:])).astype(np.float32)
+    strict = ["-std=c99", "-Wall", "-Wextra", "-Werror", "-pedantic", "-fsanitize=address,undefined"]
+    run_as_program(
+        source, precision, x, tmp_path, ["gcc", "-O1", "-march=native", "-fno-sanitize-recover=all", *strict]
+    )
+
+
+@pytest.mark.skipif(not shutil.which("qemu-aarch64"), reason="needs qemu-user and libc6-arm64-cross")
+@pytest.mark.parametrize(
+    ("build", "precision"), [(convolutions, "int8"), (recurrences, "int16"), (plumbing, "float32")]
+)
+def test_neon_kernels_match_keras(keras, rng, tmp_path, build, precision):
+    source = shaken(build(keras), rng)
+    x = rng.normal(size=(3, *source.input_shape[1:])).astype(np.float32)
+    compiler = [sys.executable, "-m", "ziglang", "cc", "-target", "aarch64-linux-gnu.2.17", "-O2", "-g0"]
+    run_as_program(source, precision, x, tmp_path, compiler, ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"])
