@@ -1,12 +1,17 @@
 import os
+from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 from click.testing import CliRunner
 
 from edgekit.cli import main
+from edgekit.convert import convert
 from edgekit.convert.workshop import Workshop
 from edgekit.quiet import import_keras
+from edgekit.train.options import StressOptions
+from edgekit.train.stress import recipe, simulation
 
 
 @pytest.hookimpl(wrapper=True)
@@ -42,3 +47,22 @@ def cli():
         return result
 
     return invoke
+
+
+@pytest.fixture(scope="session")
+def stress(tmp_path_factory):
+    """A small hybrid, trained on simulated signals and converted."""
+    folder = tmp_path_factory.mktemp("stress")
+    simulation.write_users(folder / "signals", users=2, seconds=2400)
+    metrics, pipelines = recipe.train(folder / "signals", folder / "run", StressOptions(window=8, epochs=2))
+    run, table, trained = folder / "run/users/simulated1", folder / "signals/simulated1.csv", pipelines["simulated1"]
+    convert(run, output=folder / "stress.edgekit")
+    rows = pd.read_csv(table).drop(columns=["timestamp", "label"]).to_numpy()
+    return SimpleNamespace(
+        run=run,
+        table=table,
+        metrics=metrics,
+        bundle=folder / "stress.edgekit",
+        windows=np.stack([rows[i - 8 : i] for i in range(8, len(rows) + 1)]),
+        source=lambda x: trained.original.trace(x.reshape(len(x), -1), trained.schema).outputs,
+    )

@@ -17,7 +17,9 @@ class Level:
 
 
 def _x86(name: str, triple: str) -> tuple[Level, ...]:
-    return Level(name, "avx2", triple, "x86_64+avx2+fma", ("AVX2", "FMA3")), Level(name, "sse2", triple, "x86_64")
+    return Level(name, "avx2", triple, "x86_64+avx2+fma+popcnt", ("AVX2", "FMA3", "POPCNT")), Level(
+        name, "sse2", triple, "x86_64"
+    )
 
 
 LEVELS: tuple[Level, ...] = (  # within a platform, best first

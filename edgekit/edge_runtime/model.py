@@ -72,7 +72,7 @@ class Model:
         suspects = np.flatnonzero(~np.isfinite(row) | (row == UNSEEN))
         trials = np.tile(row, (min(len(suspects), _SUSPECTS) + 1, 1))
         trials[:, suspects] = 0
-        for trial, at in zip(trials[1:], suspects, strict=False):  # each alone, since some may be repairable
+        for trial, at in zip(trials[1:], suspects.tolist(), strict=False):  # each alone, since some may be repairable
             trial[at] = row[at]
         still, *refused = self.runner.run(trials)[1]
         for at in itertools.compress(suspects.tolist(), [] if still else refused):

@@ -113,7 +113,12 @@ class Context:
             return litert.bind(*runner.tflites[index], inputs, outputs, runner.threads)
         if runner.engine == "native":
             return lambda: self._step(self.pointer, 2 * index + 1, None, 0, None)
-        return lambda: [np.copyto(output, 0) for output in outputs]
+
+        def skip() -> None:
+            for output in outputs:
+                output.fill(0)
+
+        return skip
 
     def stepwise(self, x: bytes, wide: int, watch: Callable[[int, int], None] | None = None) -> int:
         """Run one sample into `y`; 1 if it is refused."""

@@ -25,6 +25,7 @@ _SEPARATORS = (",", ";", "\t", "|")
 _BLOCK_BYTES = 1 << 22
 _HEADER_LINES = 50
 _EMPTY = {"", "-", "?", "na", "n/a", "#n/a", "nan", "null", "none"}
+_QUOTED_CELL = re.compile(r'(?<![^,;\t|\n]) *"(?:[^"]+|"")*+("?)')
 _DECIMAL_COMMA = re.compile(r"[-+]?(?![1-9]\d{0,2},\d{3}$)\d*,\d+(e[-+]?\d+)?$")  # 1,234 proves nothing
 
 
@@ -210,6 +211,11 @@ def _looks_like_data(cells: list[str], following: list[str], separator: str) -> 
     return all(first) or (first == second and any(numeric(named)))
 
 
+def _ends_inside_quotes(text: str) -> bool:
+    """A quoted cell may hold line breaks. A quote in the middle of a cell, as in 5" wide, opens nothing."""
+    return text.count('"') % 2 == 1 and not all(_QUOTED_CELL.findall(text))
+
+
 def _line_chunks(stream: Any, name: str, live: bool) -> Iterator[list[str]]:
     """Whole lines, as many as have arrived from a pipe or fill a block from a file."""
     decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder("utf-8-sig")(), translate=True)
@@ -225,7 +231,7 @@ def _line_chunks(stream: Any, name: str, live: bool) -> Iterator[list[str]]:
         if "\0" in pending:
             raise InputError(f"{name} is not UTF-8 text; save it as 'CSV UTF-8'")
         end = pending.rfind("\n") if data else len(pending)
-        if end >= 0 and pending.count('"', 0, end) % 2 == 0:  # a quoted cell may hold line breaks
+        if end >= 0 and not _ends_inside_quotes(pending[:end]):
             if pending:
                 yield pending[:end].split("\n")
             pending = pending[end + 1 :]

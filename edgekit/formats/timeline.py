@@ -21,12 +21,12 @@ def to_times(cells: np.ndarray, where: str) -> np.ndarray:
     if 2 * np.isfinite(iso).sum() >= filled:
         return iso
     readings = [_seconds(text, dayfirst=dayfirst) for dayfirst in (False, True)]
-    counts = [np.isfinite(reading).sum() for reading in readings]
     steps = [np.diff(reading) for reading in readings]
-    if counts[0] == counts[1] and not np.array_equal(steps[0], steps[1], equal_nan=True):
+    merits = [(np.isfinite(reading).sum(), -(own < 0).sum()) for reading, own in zip(readings, steps, strict=True)]
+    if merits[0] == merits[1] and not np.array_equal(steps[0], steps[1], equal_nan=True):
         example = text[text != ""].iloc[0]
         raise InputError(f"{where}: dates such as {example!r} may be day or month first; write them as YYYY-MM-DD")
-    return readings[int(np.argmax(counts))]
+    return readings[merits.index(max(merits))]
 
 
 def _seconds(text: pd.Series, **options: object) -> np.ndarray:

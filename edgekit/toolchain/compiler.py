@@ -49,9 +49,10 @@ class Compiler:
 
     def _object(self, name: str, files: Mapping[str, str], level: Level, optimize: str) -> Path:
         text = files[name]
-        if '"model.h"' not in text:  # tables and if/else trees gain nothing from vectors, so all levels share them
+        if ") {" not in text:  # a file of tables is the same at every level
             level = levels_of(level.platform)[-1]
-        key = _digest(text, files["model.h"] if '"model.h"' in text else "", level.triple, level.cpu, optimize)
+        included = [files[header] for header in sorted(files) if f'#include "{header}"' in text]
+        key = _digest(text, *included, level.triple, level.cpu, optimize)
         target = self._folder / f"{key}.o"
         with self._locks[key]:
             if not target.exists():

@@ -46,7 +46,8 @@ class Trained:
 
 
 def _store(trained: Trained, folder: Path) -> StoredMember:
-    original, width, fields = trained.original, trained.schema.width, {}
+    original, width = trained.original, trained.schema.width
+    fields: dict[str, Any] = {}
     if original.network is not None:
         original.network.save(folder / "network.keras")
         fields |= {"network": "network.keras", "preprocessing": chain.lower_preprocessing(original.front, width)}
@@ -55,7 +56,7 @@ def _store(trained: Trained, folder: Path) -> StoredMember:
         head, _ = chain.lower_head(original.head, width)
         head.trees.save(folder / "trees.npz")
         fields |= {"trees": "trees.npz", "head_preprocessing": head.preprocessing}
-    return StoredMember(**fields)  # type: ignore[arg-type]
+    return StoredMember(**fields)
 
 
 def write_pipeline(folder: Path, trained: Trained, train: Part, validation: Part) -> StoredPipeline:

@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import pytest
+from xgboost import XGBRegressor
 
 from edgekit import InputError
 from edgekit.convert import ir
@@ -205,33 +206,37 @@ int main(void) {
 """
 
 
-def run_as_program(source, precision, x, folder, compiler, launcher=()):
+def example(keras, rng, kind):
+    """A source, its precision, inputs and flat outputs."""
+    if kind in TOLERANCE:
+        source = shaken({"int8": convolutions, "int16": recurrences, "float32": plumbing}[kind](keras), rng)
+        x = rng.normal(size=(3, *source.input_shape[1:])).astype(np.float32)
+        return source, kind, x, np.hstack([np.reshape(y, (len(x), -1)) for y in source(x)])
+    x = np.where(rng.random((900, 40)) < 0.1, np.nan, rng.normal(size=(900, 40))).astype(np.float32)
+    source = XGBRegressor(max_depth={"shallow trees": 5, "deep trees": 14}[kind], n_estimators=41)
+    return source.fit(x, rng.random(900)), "float32", x, source.predict(x)[:, None]
+
+
+def run_as_program(source, precision, x, expected, folder, compiler, launcher=()):
     write_files(folder, emit(lowered(source), precision, "packed").files | {"main.c": MAIN})
     subprocess.run([*compiler, *sorted(folder.glob("*.c")), "-lm", "-o", folder / "main"], check=True)
     found = subprocess.run([*launcher, folder / "main"], input=x.tobytes(), check=True, capture_output=True).stdout
-    expected = np.hstack([np.reshape(y, (len(x), -1)) for y in source(x)])
     assert relative_error(np.frombuffer(found, np.float32).reshape(len(x), -1), expected) < TOLERANCE[precision]
 
 
+kinds = pytest.mark.parametrize("kind", [*TOLERANCE, "shallow trees", "deep trees"])
+
+
 @pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
-@pytest.mark.parametrize(
-    ("build", "precision"), [(convolutions, "int8"), (recurrences, "int16"), (plumbing, "float32")]
-)
-def test_the_c_is_clean_under_gcc_and_its_sanitizers(keras, rng, tmp_path, build, precision):
-    source = shaken(build(keras), rng)
-    x = rng.normal(size=(3, *source.input_shape[1:])).astype(np.float32)
+@kinds
+def test_the_c_is_clean_under_gcc_and_its_sanitizers(keras, rng, tmp_path, kind):
     strict = ["-std=c99", "-Wall", "-Wextra", "-Werror", "-pedantic", "-fsanitize=address,undefined"]
-    run_as_program(
-        source, precision, x, tmp_path, ["gcc", "-O1", "-march=native", "-fno-sanitize-recover=all", *strict]
-    )
+    compiler = ["gcc", "-O1", "-march=native", "-fno-sanitize-recover=all", *strict]
+    run_as_program(*example(keras, rng, kind), tmp_path, compiler)
 
 
 @pytest.mark.skipif(not shutil.which("qemu-aarch64"), reason="needs qemu-user and libc6-arm64-cross")
-@pytest.mark.parametrize(
-    ("build", "precision"), [(convolutions, "int8"), (recurrences, "int16"), (plumbing, "float32")]
-)
-def test_neon_kernels_match_keras(keras, rng, tmp_path, build, precision):
-    source = shaken(build(keras), rng)
-    x = rng.normal(size=(3, *source.input_shape[1:])).astype(np.float32)
+@kinds
+def test_neon_kernels_match_the_source(keras, rng, tmp_path, kind):
     compiler = [sys.executable, "-m", "ziglang", "cc", "-target", "aarch64-linux-gnu.2.17", "-O2", "-g0"]
-    run_as_program(source, precision, x, tmp_path, compiler, ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"])
+    run_as_program(*example(keras, rng, kind), tmp_path, compiler, ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"])

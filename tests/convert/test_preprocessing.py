@@ -87,7 +87,7 @@ def test_a_column_transformer_takes_named_columns_in_any_order(shop, keras, rng)
     for given in (frame, frame.to_numpy(), frame[["state", "port", "bytes", "proto"]]):
         np.testing.assert_allclose(model(given), expected, rtol=2e-7)
     np.testing.assert_allclose(model(frame.iloc[3]), expected[3], rtol=2e-7)
-    with pytest.raises(InputError, match="lacks the column.*'port'"):
+    with pytest.raises(InputError, match=r"lacks the column.*'port'"):
         model(frame.drop(columns="port"))
 
 

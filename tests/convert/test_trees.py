@@ -12,6 +12,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, RobustScaler, StandardScaler
 
 from edgekit import InputError
+from edgekit.convert.emit.program import emit
+from edgekit.convert.workshop import host_levels
 from edgekit.errors import UnsupportedError
 from tests.helpers import compiled, lowered
 
@@ -140,6 +142,18 @@ def test_a_scaler_in_front_rounds_as_the_source_does(shop, rng, case, scaler, em
     raw = source[0].inverse_transform(edge_rows(source[1], x, rng, np.float64, nan=True))
     for rows in (raw, raw.astype(np.float32)):
         assert_same(model, source, np.vstack([rows, np.nextafter(rows, np.inf), np.nextafter(rows, -np.inf)]))
+
+
+@pytest.mark.parametrize("depth", [1, 5, 8])
+@pytest.mark.parametrize("kind", ["xgboost", "forest"])
+def test_shallow_trees_in_byte_lanes_match_on_every_cpu_level(shop, rng, kind, depth):
+    """The forest has more than 255 thresholds on one feature, and NaN goes both ways in both."""
+    x, y = table(rng, "multi", nan=True, rows=3000, width=4 if depth == 1 else 12)
+    source = {"xgboost": xgb.XGBClassifier, "forest": ensemble.RandomForestClassifier}[kind]
+    source = source(n_estimators=70, max_depth=depth, random_state=0).fit(x, y)
+    assert "ek_walk_shallow" in emit(lowered(source), None, "packed").files["model.c"] or (kind, depth) == ("forest", 8)
+    for level in host_levels():
+        assert_same(compiled(shop, source, levels=[level]), source, edge_rows(source, x, rng, np.float32, nan=True))
 
 
 @pytest.mark.parametrize("seed", range(10))

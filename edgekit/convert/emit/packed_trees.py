@@ -2,11 +2,12 @@
 
 import numpy as np
 
+from edgekit.convert.emit.shallow_trees import shallow_walk
 from edgekit.convert.emit.writer import Writer
 from edgekit.errors import UnsupportedError
 from edgekit.formats.trees import Ensemble
 
-_GROUP = 8  # EK_TREE_GROUP
+_GROUP = 16  # EK_TREE_GROUP
 _BLIND_LEVELS = 12  # up to this depth, walking to the bottom costs less than asking whether all have arrived
 
 
@@ -77,7 +78,7 @@ def _breadth_first(trees: Ensemble) -> tuple[np.ndarray, np.ndarray, np.ndarray]
     return nodes[order], owners[order], depths[order]
 
 
-def emit_packed(w: Writer, trees: Ensemble, classifier: bool, x: str, y: str) -> None:
+def _linked_walk(w: Writer, trees: Ensemble, x: str) -> str:
     key, bar, keys = _keys(w, trees, x)
     nodes, owners, depths = _breadth_first(trees)
     position = np.zeros(trees.nodes, np.int64)
@@ -117,7 +118,11 @@ def emit_packed(w: Writer, trees: Ensemble, classifier: bool, x: str, y: str) ->
         "base": w.table("base", trees.base.astype(np.float64)),
         "leaves": leaves,
     }
-    walk = f"ek_walk({w.struct('ek_forest', 'trees', fields)}, {w.scratch('uint32', 'keys', keys)}, narrow, scores);"
+    w.headers.add("ek_trees.h")
+    return f"ek_walk({w.struct('ek_forest', 'trees', fields)}, {w.scratch('uint32', 'keys', keys)}, narrow, scores);"
+
+
+def emit_packed(w: Writer, trees: Ensemble, classifier: bool, x: str, y: str) -> None:
+    walk, scores = shallow_walk(w, trees, x) or _linked_walk(w, trees, x), len(trees.base)
     body = [f"float narrow[{scores}];", f"double scores[{scores}];", walk, link_call(trees, classifier, y)]
-    w.line("{\n    " + "\n    ".join(body) + "\n}", "ek_trees.h")
-    w.headers.add("ek_link.h")
+    w.line("{\n    " + "\n    ".join(body) + "\n}", "ek_link.h")

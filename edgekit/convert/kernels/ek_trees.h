@@ -10,7 +10,7 @@
 
 #include "ek_base.h"
 
-#define EK_TREE_GROUP 8
+#define EK_TREE_GROUP 16
 #define EK_NAN_LEFT 0u
 #define EK_NAN_RIGHT UINT32_MAX
 
@@ -65,7 +65,14 @@ EK_INLINE void ek_category_keys(double x, const uint8_t *table, int categories, 
 #define EK_EACH_TREE EK_UNROLL for (int t = 0; t < EK_TREE_GROUP; t++) if (t < count)
 
 EK_INLINE const ek_node *ek_descend(const ek_forest *f, const ek_node *node, const uint32_t *keys) {
-    return node + (node->link >> f->key_bits) + (keys[node->link & ((1u << f->key_bits) - 1)] > node->bar);
+    const uint32_t key = keys[node->link & ((1u << f->key_bits) - 1)];
+    size_t distance = node->link >> f->key_bits;
+#if defined(__x86_64__) /* compilers spend three more instructions and a register on this */
+    __asm__("cmp %1, %2; adc $0, %k0" : "+r"(distance) : "r"(key), "m"(node->bar) : "cc");
+#else
+    distance += key > node->bar;
+#endif
+    return node + distance;
 }
 
 EK_INLINE void ek_walk_group(const ek_forest *f, int first, int count, const uint32_t *keys, float *narrow,

@@ -36,3 +36,21 @@ EK_INLINE ek_sums ek_dot2(ek_sums sums, ek_pairs a, ek_pairs b) {
     return (ek_sums){vmlal_s16(sums.low, vget_low_s16(a), vget_low_s16(b)), vmlal_high_s16(sums.high, a, b)};
 }
 EK_INLINE ek_vec ek_sums_to_vec(ek_sums sums) { return vcvtq_f32_s32(vpaddq_s32(sums.low, sums.high)); }
+
+EK_INLINE int ek_count_below(const float *sorted, int count, float x) {
+    uint32x4_t below = vdupq_n_u32(0);
+    for (int i = 0; i < count; i += 4) below -= vcltq_f32(vld1q_f32(sorted + i), ek_splat(x));
+    return (int)vaddvq_u32(below);
+}
+
+#define EK_BYTE_LANES 16
+typedef uint8x16_t ek_bytes;
+
+EK_INLINE ek_bytes ek_bytes_load(const int8_t *from) { return vld1q_u8((const uint8_t *)from); }
+EK_INLINE ek_bytes ek_bytes_above(ek_bytes a, ek_bytes b) { return vcgtq_s8(vreinterpretq_s8_u8(a), vreinterpretq_s8_u8(b)); }
+EK_INLINE ek_bytes ek_bytes_select(ek_bytes mask, ek_bytes yes, ek_bytes no) { return vbslq_u8(mask, yes, no); }
+EK_INLINE ek_bytes ek_bytes_lookup(const int8_t *table, int count, ek_bytes index) {
+    ek_bytes found = vdupq_n_u8(0);
+    for (int i = 0; i < count; i += 64) found = vqtbx4q_u8(found, vld1q_u8_x4((const uint8_t *)table + i), index - vdupq_n_u8((uint8_t)i));
+    return found;
+}

@@ -60,7 +60,7 @@ def read_recording(name: str, path: Path, label: str, window: int, columns: list
     values, usable, labels = (
         np.concatenate([getattr(b, part) for b in blocks]) for part in ("values", "usable", "labels")
     )
-    times = np.concatenate([block.times for block in blocks]) if time else None  # type: ignore[misc]
+    times = np.concatenate([block.times for block in blocks]) if time else None
     if faults := [why for block in blocks for why in block.faults.values()]:
         if len(faults) > len(values) / 2:
             raise InputError(f"{path}: most rows cannot be read: {faults[0]}")

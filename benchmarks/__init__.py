@@ -1,0 +1,1 @@
+"""Speed targets, measured against peers in one interleaved run: `make bench`."""

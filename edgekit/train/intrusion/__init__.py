@@ -1,0 +1,1 @@
+"""The two intrusion detectors, and the flow files that they learn from."""
