@@ -17,16 +17,14 @@ from edgekit.cli import common
 def command(bundle: Path, data: Path, label: str | None, engine: str | None, threads: int, as_json: bool) -> None:
     """Score a bundle on DATA: a labelled table, an .npz file with x and y, or a folder of class folders."""
     from edgekit.edge_runtime.answers import evaluate
+    from edgekit.report import words
 
     metrics, tally = evaluate(common.load_quietly(bundle, engine, threads), data, label)
     click.echo(tally, err=True)
     if as_json:
         common.print_json(metrics)
         return
-    figures = [(name, f"{value:.4g}") for name, value in metrics.items() if isinstance(value, float)]
-    common.print_table([("Metric", f"On {metrics['samples']:,} samples"), *figures])
+    common.print_table(words.score_table("", {data.name: metrics}))
     if "confusion" in metrics:
-        names = list(map(str, metrics["classes"]))
-        rows = [(name, *map(str, row)) for name, row in zip(names, metrics["confusion"], strict=True)]
         click.echo()
-        common.print_table([("True \\ predicted", *names), *rows])
+        common.print_table(words.confusion_table(metrics))

@@ -6,17 +6,20 @@ from typing import Any
 import click
 
 from edgekit.cli.common import INPUT, PATH, options_from, print_table
-from edgekit.train.options import StressOptions
+from edgekit.train.options import IdsOptions, StressOptions, TrifusionOptions
 
 output_option = click.option("-o", "--output", required=True, type=PATH, metavar="RUN", help="The run folder to write.")
-_SHOWN = {"accuracy": "Accuracy", "f1": "F1", "roc_auc": "ROC-AUC"}
 
 
-def _print_scores(heading: str, tests: dict[str, dict[str, Any]]) -> None:
-    rows = [
-        (name, *("" if test[key] is None else f"{test[key]:.3f}" for key in _SHOWN)) for name, test in tests.items()
-    ]
-    print_table([(heading, *_SHOWN.values()), *rows])
+def _show(metrics: dict[str, Any], output: Path) -> None:
+    from edgekit.report import words
+
+    click.echo(f"Wrote {output}; its report is {output / 'report.html'}", err=True)
+    for heading, rows in words.training_tables(metrics):
+        click.echo(f"\n{heading}")
+        print_table(rows)
+    if "models" in metrics:
+        click.echo(f"\n{metrics['notes'][0]}")
 
 
 @click.group("train")
@@ -32,5 +35,27 @@ def stress(folder: Path, output: Path, **options: Any) -> None:
     """Stress detection from wearable signals. DIR holds one table per user."""
     from edgekit.train.stress import recipe
 
-    metrics, _ = recipe.train(folder, output, StressOptions(**options))
-    _print_scores("Test blocks of", metrics["users"] | {"mean of users": metrics["test"]})
+    _show(recipe.train(folder, output, StressOptions(**options))[0], output)
+
+
+@command.command()
+@click.option("--source", multiple=True, type=INPUT, help="Flows to learn the base on, or an earlier ids run.")
+@click.option("--target", multiple=True, required=True, type=INPUT, help="Flows of the network to protect.")
+@output_option
+@options_from(IdsOptions)
+def ids(source: tuple[Path, ...], target: tuple[Path, ...], output: Path, **options: Any) -> None:
+    """A 1D-CNN intrusion detector with transfer learning, for BoT-IoT and UNSW-NB15 columns."""
+    from edgekit.train.intrusion.ids import train
+
+    _show(train(source, target, output, IdsOptions(**options)), output)
+
+
+@command.command()
+@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=INPUT)
+@output_option
+@options_from(TrifusionOptions)
+def trifusion(files: tuple[Path, ...], output: Path, **options: Any) -> None:
+    """TriFusion-Net and its rivals, for CICFlowMeter files or any labelled table."""
+    from edgekit.train.intrusion.trifusion import train
+
+    _show(train(files, output, TrifusionOptions(**options)), output)

@@ -52,7 +52,12 @@ def values(task: Task, expected: np.ndarray, found: np.ndarray, options: Options
 
 
 def labels(
-    task: Task, expected: np.ndarray, found: np.ndarray, truth: np.ndarray | None, options: Options
+    task: Task,
+    expected: np.ndarray,
+    found: np.ndarray,
+    truth: np.ndarray | None,
+    options: Options,
+    families: np.ndarray | None = None,
 ) -> list[Figure]:
     theirs, ours = task.decide(expected), task.decide(found)
     same = (theirs == ours)[task.margins(expected) > options.near_tie]
@@ -76,9 +81,16 @@ def labels(
     if truth is not None:
         lost = (theirs == truth).astype(float) - (ours == truth)
         figures.append(_drop("accuracy drop", lost, options, "max_accuracy_drop"))
-        for index in np.unique(truth).tolist():
+        groups = {task.classes[index]: truth == index for index in np.unique(truth).tolist()}
+        if families is not None:
+            groups |= {name: families == name for name in np.unique(families[truth > 0]).tolist()}
+        figures += [
+            _drop(f"recall drop of {n!r}", lost[rows], options, "max_recall_drop") for n, rows in groups.items()
+        ]
+        if task.max_fpr is not None and len(alarms := ours[truth == 0]):
+            rate, interval = float(alarms.mean()), wilson(int(alarms.sum()), len(alarms))
             figures.append(
-                _drop(f"recall drop of {task.classes[index]!r}", lost[truth == index], options, "max_recall_drop")
+                Figure("false-positive rate", rate, task.max_fpr, rate <= task.max_fpr, "", interval, len(alarms))
             )
     return figures
 

@@ -5,6 +5,7 @@ import numpy as np
 from edgekit.formats.preprocessing import Feature, Preprocessing
 from edgekit.formats.trees import Ensemble
 
+_LOGARITHMS = {"log1p": np.expm1, "arcsinh": np.sinh}
 _INVERSES = {"subtract": np.add, "divide": np.multiply, "multiply": np.divide, "add": np.subtract}
 
 
@@ -13,9 +14,9 @@ def _raw_values(feature: Feature, wanted: np.ndarray) -> np.ndarray:
     for step in reversed(feature.steps):
         if step.operation in _INVERSES:
             wanted = _INVERSES[step.operation](wanted, step.constants[0])
-        elif step.operation == "log1p":
+        elif step.operation in _LOGARITHMS:
             # Two logarithms can differ in the last bit, so nothing is promised on the threshold itself.
-            wanted = np.expm1(wanted + 1e-4 * (1 + np.abs(wanted)))
+            wanted = _LOGARITHMS[step.operation](wanted + 1e-4 * (1 + np.abs(wanted)))
         elif step.operation in ("equals", "require_known", "lookup"):
             wanted = np.array(step.constants[2 * (step.operation == "lookup") :])
         elif step.operation == "is_missing":

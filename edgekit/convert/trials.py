@@ -121,7 +121,7 @@ def judge(subject: Subject, model: Model, quantized: bool, options: Options) -> 
     if not pipeline.graphs:
         figures.append(gate.exact("tree", expected, found, options))
     if pipeline.task.classes:
-        figures += gate.labels(pipeline.task, expected, found, evidence.truth, options)
+        figures += gate.labels(pipeline.task, expected, found, evidence.truth, options, evidence.families)
     elif quantized or (pipeline.graphs and pipeline.heads):
         figures.append(gate.values(pipeline.task, expected, found, options))
     return tuple(figures)
@@ -155,8 +155,6 @@ def timed(subject: Subject, trials: Sequence[Trial]) -> list[Trial]:
     for i, trial in enumerate(trials):
         if trial.model and not any(figure.name == gate.REFUSALS for figure in trial.candidate.figures):
             calls[i] = (trial.model, samples)
-            if any(column.categories is not None for column in schema.columns):  # the samples are already codes
-                calls[i] = (Model(replace(schema, columns=()), trial.model.task, trial.model.runner), samples)
     times = dict(zip(calls, interleaved(list(calls.values())), strict=True))
     return [trial.having(latency_us=times.get(i)) for i, trial in enumerate(trials)]
 

@@ -24,7 +24,7 @@ class _Shortcuts(threading.local):
     def __init__(self, runner: Runner, schema: Schema, task: Task) -> None:
         self.table: dict[tuple[Any, Any], tuple[Any, Any, ndarray]] = {}
         context = runner.context()
-        if len(schema.shapes) > 1 or len(task.shapes) > 1 or any(c.categories is not None for c in schema.columns):
+        if len(schema.shapes) > 1 or len(task.shapes) > 1:
             return
         for wide, dtype in enumerate(map(np.dtype, ("float32", "float64"))):
             if runner.engine == "native":

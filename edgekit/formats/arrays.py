@@ -42,7 +42,8 @@ def _numeric(x: Any, columns: Sequence[Column]) -> np.ndarray:
     elif hasattr(x, "toarray"):
         raise InputError("sparse matrices are not taken, since libraries differ on their zeros; pass an array")
     try:
-        array = np.asarray(x, dtype=object if has_text else None)
+        # In an array of numbers, text columns already hold their codes.
+        array = np.asarray(x, dtype=object if has_text and not isinstance(x, np.ndarray) else None)
         if array.dtype.kind in "OU" and array.shape[-1:] == (len(columns),):
             array = np.stack([_column(array[..., i], column) for i, column in enumerate(columns)], axis=-1)
         if array.dtype.kind in "cmM":
@@ -66,7 +67,7 @@ def _from_pandas(x: Any, columns: Sequence[Column]) -> np.ndarray:
             raise InputError(f"the input lacks the column(s) {listing(missing)}")
         order[[column.unused for column in columns]] = order.max()
         x = x.iloc[:, order] if x.ndim == 2 else x.iloc[order]
-    array = x.to_numpy()
+    array = x.to_numpy(object if any(column.categories is not None for column in columns) else None)
     return np.where(x.isna(), np.nan, array) if array.dtype == object else array
 
 

@@ -11,6 +11,7 @@ Operation = Literal[
     "add",  # (constant)
     "clip",  # (low, high); NaN stays
     "log1p",
+    "arcsinh",
     "fill",  # (value): NaN becomes the value
     "blank",  # (value): the value becomes NaN
     "equals",  # (value): 1 or 0

@@ -53,9 +53,10 @@ class Evidence:
     check: np.ndarray
     truth: np.ndarray | None  # class indices, or targets
     traces: tuple[Trace, ...]
+    families: np.ndarray | None = None  # finer than the class, such as the kind of attack
 
     def save(self, path: Path) -> None:
-        arrays = {"calibration": self.calibration, "check": self.check, "truth": self.truth}
+        arrays = {"calibration": self.calibration, "check": self.check, "truth": self.truth, "families": self.families}
         for i, trace in enumerate(self.traces):
             arrays |= {f"{name}_{i}": array for name, array in vars(trace).items()}
         np.savez_compressed(path, allow_pickle=False, **{n: a for n, a in arrays.items() if a is not None})
@@ -67,7 +68,7 @@ class Evidence:
                 Trace(file[f"outputs_{i}"], file.get(f"network_inputs_{i}"), file.get(f"network_outputs_{i}"))
                 for i in range(members)
             )
-            return Evidence(file["calibration"], file["check"], file.get("truth"), traces)
+            return Evidence(file["calibration"], file["check"], file.get("truth"), traces, file.get("families"))
 
 
 RUN = Format("run folder", "run.json", 1, Run)

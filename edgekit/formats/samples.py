@@ -60,7 +60,7 @@ def read_batches(path: Path, schema: Schema, labelled: bool = False) -> Iterator
     elif is_image_input(path):
         yield from _image_batches(path, schema, labelled)
     else:
-        with open_table(path, schema.names) as table:
+        with open_table(path, schema.names, schema.flows) as table:
             yield from _table_batches(read_rows(table, schema, labelled), schema)
 
 

@@ -36,6 +36,7 @@ class Schema:
     period: float | None = None  # the usual step of that column
     label: str | None = None  # the column that `evaluate` reads by default
     image: bool = False  # samples are pixels from 0 to 255, so image files can be read
+    flows: bool = False  # rows are network flows, whose columns go by several names
 
     @property
     def size(self) -> int:
@@ -60,6 +61,8 @@ class Task:
     shapes: tuple[Shape, ...]  # for each output
     classes: tuple[Label, ...] = ()
     threshold: float = 0.5  # with two classes, the second wins above this probability
+    max_fpr: float | None = None  # the false-positive rate that the threshold was chosen for
+    negatives: tuple[Label, ...] = ()  # if given, labels that mean the first of two classes; all others mean the second
 
     @property
     def size(self) -> int:
@@ -84,7 +87,8 @@ class Task:
         """How far each sample's probabilities are from another label."""
         probabilities = self.probabilities(outputs)
         if len(self.classes) == 2:
-            return np.abs(probabilities[:, 1] - self.threshold)
+            room = 2 * min(self.threshold, 1 - self.threshold)  # or a low threshold would make every negative a tie
+            return np.abs(probabilities[:, 1] - self.threshold) / room
         ranked = np.sort(probabilities, axis=1)
         return ranked[:, -1] - ranked[:, -2]
 
@@ -100,6 +104,8 @@ class Task:
         if labels.size != len(labels):
             raise InputError(f"labels of shape {labels.shape} do not fit {len(self.classes)} classes")
         found, inverse = np.unique(labels.ravel().astype(str), return_inverse=True)
+        if self.negatives:
+            return (match_labels(found.tolist(), self.negatives) < 0).astype(np.intp)[inverse]
         indices = match_labels(found.tolist(), self.classes)
         if (indices < 0).all() and all(isinstance(name, str) for name in self.classes):  # perhaps class numbers
             indices = match_labels(found.tolist(), range(len(self.classes)))

@@ -10,7 +10,7 @@ import re
 import sys
 import zlib
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ import numpy as np
 import pandas as pd
 
 from edgekit.errors import InputError, gist, listing
+from edgekit.formats.flow_names import REPEATED, UNSW_COLUMNS, flow_name
 
 SUFFIXES = (".csv", ".tsv", ".txt")
 _SEPARATORS = (",", ";", "\t", "|")
@@ -43,19 +44,21 @@ class Block:
     numbers: np.ndarray  # (rows, columns) of float64; NaN where empty or unreadable
     texts: list[np.ndarray]  # one array of str per column
     faults: dict[int, str]  # row of this block -> why it cannot be read
+    wordy: frozenset[int] = frozenset()  # columns of `numbers` that are mostly text
 
 
 class Table:
     """An open table. The header is the first line that has the `wanted` names, or else the first full line."""
 
-    def __init__(self, name: str, chunks: Iterator[list[str]], wanted: Sequence[str]) -> None:
+    def __init__(self, name: str, chunks: Iterator[list[str]], wanted: Sequence[str], flows: bool) -> None:
         self.name = name
+        self._spellings = (str.strip, plain_name, flow_name) if flows else (str.strip, plain_name)
         self._decimal = "."
         lines: list[str] = []
         found = None
         for chunk in chunks:
             lines += chunk
-            found = _named_header(lines, wanted) if wanted else None
+            found = _named_header(lines, wanted, self._spellings) if wanted else None
             if found or len(lines) >= _HEADER_LINES:
                 break
         if not any(line.strip() for line in lines):
@@ -65,12 +68,17 @@ class Table:
         cells = _cells(lines[at], self._separator)
         self.has_header = bool(found) or not _looks_like_data(cells, lines[at + 1 : at + 2], self._separator)
         self.names = [cell.strip() for cell in cells] if self.has_header else [""] * len(cells)
+        self._written = list(self.names)
+        if flows and not self.has_header and len(cells) == len(UNSW_COLUMNS.split()):
+            self.names = UNSW_COLUMNS.split()
+        if flows and self.names.count(REPEATED) == 2:
+            self.names[self.names.index(REPEATED, self.names.index(REPEATED) + 1)] = ""
         self._filled = [bool(cell.strip()) for cell in cells]
         self._chunks = itertools.chain([lines[at + self.has_header :]], chunks)
 
     def find(self, name: str) -> int | None:
         """The position of a column, by its exact name if it is there and by its plain name otherwise."""
-        for spell in (str.strip, plain_name):
+        for spell in self._spellings:
             matches = [i for i, own in enumerate(self.names) if own and spell(own) == spell(name)]
             if len(matches) > 1:
                 raise InputError(f"{self.name} has {len(matches)} columns called {name!r}; keep one")
@@ -81,13 +89,13 @@ class Table:
     def require(self, names: Sequence[str]) -> list[int]:
         found = [self.find(name) for name in names]
         if missing := [name for name, at in zip(names, found, strict=True) if at is None]:
-            has = f"it has {listing(self.names)}" if self.has_header else "it has no header row"
+            has = f"it has {listing(self.names)}" if any(self.names) else "it has no header row"
             raise InputError(f"{self.name} lacks the column(s) {listing(missing)}; {has}")
         return [at for at in found if at is not None]
 
     def data_columns(self) -> list[int]:
         """Every position except those of an unnamed index or a trailing separator."""
-        if not self.has_header:
+        if not any(self.names):
             return list(range(len(self.names) - (not self._filled[-1])))
         return [i for i, name in enumerate(self.names) if name and name != "Unnamed: 0"]
 
@@ -111,7 +119,7 @@ class Table:
         faults = {}
         for cells in csv.reader((line + "\n" for line in lines), delimiter=separator, skipinitialspace=True):
             stripped = [cell.strip().lstrip("\ufeff").replace("\n", " ") for cell in cells]
-            if not any(stripped) or stripped == self.names:
+            if not any(stripped) or stripped == self._written:
                 continue
             if any(self._filled[len(cells) :]) or any(stripped[width:]):
                 faults[len(kept)] = f"it has {len(cells)} cells where the table has {width} columns"
@@ -135,6 +143,7 @@ class Table:
         )
         values = np.empty((len(frame), len(numbers)))
         unreadable: dict[int, str] = {}
+        wordy = set()
         for i, at in enumerate(numbers):
             if frame[at].dtype.kind in "fiub":
                 values[:, i] = frame[at]
@@ -146,10 +155,13 @@ class Table:
                 return self._parse(text, numbers, texts, faults)
             parsed = [_number(cell, self._decimal) for cell in cells]
             values[:, i] = np.array(parsed, dtype=float)[codes]
-            for row in np.flatnonzero(np.array([number is None for number in parsed])[codes]).tolist():
+            rows = np.flatnonzero(np.array([number is None for number in parsed])[codes])
+            if len(rows) > np.isfinite(values[:, i]).sum():
+                wordy.add(i)
+            for row in rows.tolist():
                 unreadable.setdefault(row, self._not_a_number(at, str(found[codes[row]])))
         strings = [frame[at].fillna("").to_numpy(object) for at in texts]
-        return Block(values, strings, unreadable | faults)
+        return Block(values, strings, unreadable | faults, frozenset(wordy))
 
     def _not_a_number(self, at: int, cell: str) -> str:
         marks = re.fullmatch(r"\s*[-+]?\d[\d.,' \u00a0\u202f]*", cell)
@@ -173,12 +185,14 @@ def _cells(line: str, separator: str) -> list[str]:
     return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
 
 
-def _named_header(lines: list[str], wanted: Sequence[str]) -> tuple[int, str] | None:
-    names = set(map(plain_name, wanted))
+def _named_header(
+    lines: list[str], wanted: Sequence[str], spellings: Sequence[Callable[[str], str]]
+) -> tuple[int, str] | None:
     for at, line in enumerate(lines[:_HEADER_LINES]):
         splits = {separator: _cells(line, separator) for separator in _SEPARATORS}
         separator = max(splits, key=lambda s: len(splits[s]))
-        if names <= set(map(plain_name, splits[separator])):
+        present = {spell(cell) for cell in splits[separator] for spell in spellings}
+        if all(any(spell(name) in present for spell in spellings) for name in wanted):
             return at, separator
     return None
 
@@ -199,16 +213,16 @@ def _likely_header(lines: list[str]) -> tuple[int, str]:
 
 
 def _looks_like_data(cells: list[str], following: list[str], separator: str) -> bool:
-    """Whether a first line has numbers where a header would have names."""
+    """Whether a first line has numbers, and no word above a number of the next line."""
 
-    def numeric(row: list[str]) -> list[bool]:
-        return [_number(cell.strip().casefold().replace(",", "."), ".") is not None for cell in row]
+    def numbers(row: list[str]) -> list[float | None]:
+        return [_number(cell.strip().casefold().replace(",", "."), ".") for cell in row]
 
-    named = [cell.strip() for cell in cells if cell.strip()]
-    if len(named) > 1 and named == [str(i) for i in range(len(named))]:  # pandas' default names
+    first, second = numbers(cells), numbers(_cells(following[0], separator)) if following else []
+    found = [cell.strip() for cell, n in zip(cells, first, strict=True) if n is not None and not np.isnan(n)]
+    if not found or (len(found) > 1 and found == [str(i) for i in range(len(found))]):  # pandas' default names
         return False
-    first, second = numeric(cells), numeric(_cells(following[0], separator)) if following else []
-    return all(first) or (first == second and any(numeric(named)))
+    return not any(a is None and b is not None and not np.isnan(b) for a, b in zip(first, second, strict=False))
 
 
 def _ends_inside_quotes(text: str) -> bool:
@@ -242,14 +256,14 @@ def _line_chunks(stream: Any, name: str, live: bool) -> Iterator[list[str]]:
 
 
 @contextlib.contextmanager
-def open_table(path: Path, wanted: Sequence[str] = ()) -> Iterator[Table]:
-    """Open a plain or gzipped table; the path `-` is standard input."""
+def open_table(path: Path, wanted: Sequence[str] = (), flows: bool = False) -> Iterator[Table]:
+    """Open a plain or gzipped table; the path `-` is standard input. `flows` accepts other data sets' names."""
     live = str(path) == "-"
     name = "standard input" if live else str(path)
     with contextlib.ExitStack() as stack:
         opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
         stream = sys.stdin.buffer if live else stack.enter_context(opener(path, "rb"))
         try:
-            yield Table(name, _line_chunks(stream, name, live), wanted)
+            yield Table(name, _line_chunks(stream, name, live), wanted, flows)
         except (csv.Error, pd.errors.ParserError) as error:
             raise InputError(f"{name} is not a readable table: {gist(error)}") from None

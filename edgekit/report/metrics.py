@@ -38,6 +38,26 @@ def confusion(truth: np.ndarray, found: np.ndarray, classes: int) -> np.ndarray:
     return np.bincount(truth * classes + found, minlength=classes**2).reshape(classes, classes)
 
 
+def curves(score: np.ndarray, positive: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """False-positive rate, recall and precision at each distinct score, from the highest down."""
+    order = np.argsort(-score, kind="stable")
+    last = np.flatnonzero(np.r_[np.diff(score[order]) != 0, True])
+    hits = np.cumsum(positive[order])[last]
+    return (last + 1 - hits) / max((~positive).sum(), 1), hits / max(positive.sum(), 1), hits / (last + 1)
+
+
+def _binary(matrix: np.ndarray, score: np.ndarray, positive: np.ndarray) -> dict[str, float | None]:
+    (tn, fp), (fn, tp) = matrix.tolist()
+    spread = math.sqrt((tp + fp) * (tp + fn) * (tn + fp) * (tn + fn))
+    _, recall, precision = curves(score, positive)
+    return {
+        "pr_auc": float(np.diff(recall, prepend=0) @ precision) if tp + fn else None,
+        "mcc": (tp * tn - fp * fn) / spread if spread else 0.0,
+        "fpr": fp / (fp + tn) if fp + tn else None,
+        "fnr": fn / (fn + tp) if fn + tp else None,
+    }
+
+
 def scores(task: Task, outputs: np.ndarray, truth: np.ndarray) -> dict[str, Any]:
     """With two classes, precision, recall, F1 and ROC-AUC are the second's; with more, means over classes."""
     if not task.classes:
@@ -50,6 +70,7 @@ def scores(task: Task, outputs: np.ndarray, truth: np.ndarray) -> dict[str, Any]
     counted = [1] if len(task.classes) == 2 else np.flatnonzero(actual + called).tolist()
     probabilities = task.probabilities(outputs)
     areas = [area for c in counted if (area := roc_auc(probabilities[:, c], truth == c)) is not None]
+    binary = _binary(matrix, probabilities[:, 1], truth == 1) if len(task.classes) == 2 else {}
     return {
         "samples": len(truth),
         "accuracy": float(hits.sum() / len(truth)),
@@ -57,6 +78,7 @@ def scores(task: Task, outputs: np.ndarray, truth: np.ndarray) -> dict[str, Any]
         "recall": float((hits / np.maximum(actual, 1))[counted].mean()),
         "f1": float((2 * hits / np.maximum(actual + called, 1))[counted].mean()),
         "roc_auc": float(np.mean(areas)) if areas else None,
+        **binary,
         "classes": list(task.classes),
         "confusion": matrix.tolist(),
     }

@@ -1,8 +1,15 @@
 """Figures as people read them, the same in the terminal and on a page."""
 
+from typing import Any
+
 from edgekit.formats.bundle import Candidate, Figure, Manifest
 
 AGREEMENT = "label agreement"
+Rows = list[tuple[str, ...]]  # a heading, then the rows
+_SCORES = {
+    **{key: key.capitalize() for key in ("accuracy", "precision", "recall", "f1")},
+    **{key: key.upper().replace("_", "-") for key in ("roc_auc", "pr_auc", "mcc", "fpr", "fnr", "rmse", "mae", "r2")},
+}
 
 
 def size(count: int | None) -> str:
@@ -40,7 +47,61 @@ def outcome(candidate: Candidate) -> str:
     return "chosen" if candidate.chosen else f"rejected: {candidate.rejected}" if candidate.rejected else "passed"
 
 
-def candidate_table(manifest: Manifest) -> list[tuple[str, ...]]:
-    """A heading, then a row for each candidate."""
+def candidate_table(manifest: Manifest) -> Rows:
     rows = [(c.name, size(c.size_bytes), duration(c.latency_us), agreement(c), outcome(c)) for c in manifest.candidates]
     return [("Candidate", "Size", f"Latency ({manifest.timing})", "Agreement", "Result"), *rows]
+
+
+def _score(value: float | None) -> str:
+    return "" if value is None else f"{value:.4f}"
+
+
+def headline(test: dict[str, Any]) -> str:
+    return ", ".join(
+        f"{_SCORES[key]} {test[key]:.3f}" for key in ("accuracy", "f1", "roc_auc") if test[key] is not None
+    )
+
+
+def score_table(heading: str, results: dict[str, dict[str, Any]]) -> Rows:
+    keys = [key for key in _SCORES if any(key in result for result in results.values())]
+    rows = [(name, f"{own['samples']:,}", *(_score(own.get(key)) for key in keys)) for name, own in results.items()]
+    return [(heading, "Samples", *(_SCORES[key] for key in keys)), *rows]
+
+
+def confusion_table(test: dict[str, Any]) -> Rows:
+    names = list(map(str, test["classes"]))
+    rows = [(name, *map(str, row)) for name, row in zip(names, test["confusion"], strict=True)]
+    return [("True \\ predicted", *names), *rows]
+
+
+def training_tables(metrics: dict[str, Any]) -> list[tuple[str, Rows]]:
+    """What a run's metrics hold, under headings."""
+    tables = []
+    if "users" in metrics:
+        tables.append(("Users", score_table("User", metrics["users"] | {"mean": metrics["test"]})))
+    models = metrics.get("models", {"": metrics})
+    sets = {
+        ", ".join(filter(None, [name, own_set])): scores
+        for name, own in models.items()
+        for own_set, scores in own.get("test_sets", {"": own["test"]}).items()
+    }
+    if "models" in metrics or "users" not in metrics:
+        tables.append(("Test sets", score_table("Model" if "models" in metrics else "", sets)))
+    if families := metrics.get("families"):
+        detectors = {
+            name or "Detected": own["families"]
+            for name, own in models.items()
+            if own["families"].keys() == families.keys()
+        }
+        rows = [
+            (
+                name + " (unknown)" * own["unknown"],
+                f"{own['samples']:,}",
+                *(_score(d[name]["detected"]) for d in detectors.values()),
+            )
+            for name, own in families.items()
+        ]
+        tables.append(("Detection rate by attack family", [("Family", "Samples", *detectors), *rows]))
+    if "confusion" in metrics["test"]:
+        tables.append(("Confusion matrix", confusion_table(metrics["test"])))
+    return tables

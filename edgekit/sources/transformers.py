@@ -115,10 +115,15 @@ def _imputer(imputer: Any, flow: Flow) -> Flow:
 def _function(transformer: Any, flow: Flow) -> Flow:
     if transformer.func is None:
         return flow
-    if transformer.func is np.log1p and not transformer.kw_args:
-        return flow.each("log1p")
+    if transformer.func in (np.log1p, np.arcsinh) and not transformer.kw_args:
+        return flow.each(transformer.func.__name__)
+    if transformer.func is np.clip and set(transformer.kw_args or ()) == {"a_min", "a_max"}:
+        low, high = transformer.kw_args["a_min"], transformer.kw_args["a_max"]
+        if np.result_type(np.float32, *(bound for bound in (low, high) if bound is not None)) == np.float64:
+            flow = flow.each("to_float64")
+        return flow.each("clip", -np.inf if low is None else low, np.inf if high is None else high, cast=True)
     name = getattr(transformer.func, "__name__", repr(transformer.func))
-    raise UnsupportedError(f"FunctionTransformer({name}) cannot be converted; only numpy.log1p can")
+    raise UnsupportedError(f"FunctionTransformer({name}) cannot be converted; only NumPy's log1p, arcsinh and clip can")
 
 
 def _category_codes(encoder: Any, flow: Flow) -> list[np.ndarray]:

@@ -29,6 +29,7 @@ class Schedule:
     learning_rate: float
     patience: int = 5
     seed: int = 0
+    anneal: bool = False  # let the rate fall to zero along a cosine
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ def checkpoints_for(output: Path) -> Iterator[Path]:
     shutil.rmtree(folder, ignore_errors=True)
 
 
-def compiled(model: Any, learning_rate: float) -> Any:
+def compiled(model: Any, learning_rate: Any) -> Any:
     keras = import_keras()
     model.compile(keras.optimizers.Adam(learning_rate), "binary_crossentropy", jit_compile=False)
     model.optimizer.build(model.trainable_variables)
@@ -141,11 +142,16 @@ def fit(
     gpus = [device.name for device in tf.config.list_logical_devices("GPU")]
     devices = gpus if devices is None else devices
     strategy = tf.distribute.MirroredStrategy(devices) if len(devices) > 1 else tf.distribute.get_strategy()
+    rate: Any = schedule.learning_rate
+    if schedule.anneal:
+        rate = keras.optimizers.schedules.CosineDecay(
+            rate, schedule.epochs * math.ceil(len(train.y) / schedule.batch_size)
+        )
     keras.utils.set_random_seed(schedule.seed)
     keras.config.set_dtype_policy("mixed_float16" if set(devices) & set(gpus) else "float32")
     try:
         with strategy.scope():
-            model = compiled(build(), schedule.learning_rate)
+            model = compiled(build(), rate)
     finally:
         keras.config.set_dtype_policy("float32")
     file = checkpoints and checkpoints / f"{_fingerprint(name, model, schedule, train, validation)}.npz"

@@ -1,6 +1,7 @@
 """The choices of each recipe, shared by the commands and the Python functions."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from edgekit.formats.records import option
 
@@ -11,3 +12,34 @@ class StressOptions:
     window: int = option(30, "Rows in one sample.", least=2)
     epochs: int = option(20, "At most; training stops early.", least=1)
     seed: int = option(0, "Of the split and of training.")
+
+
+@dataclass(frozen=True)
+class DetectorOptions:
+    label: str = option("label", "The label column.")
+    benign: str = option("benign,normal,0", "The labels of harmless flows; any other is an attack.")
+    ignore: str = option("", "Columns to leave out, with commas between them.")
+    max_fpr: float | None = option(None, "Choose the threshold on validation data for this false-positive rate.")
+    protocol: Literal["default", "paper"] = option("default", "The paper's split lets duplicates reach the test set.")
+    epochs: int | None = option(None, "At most. By default the paper's, and more on small data.", least=1)
+    batch_size: int | None = option(None, "By default the paper's, and smaller on small data.", least=1)
+    learning_rate: float | None = option(None, "By default the paper's, and higher on small data.")
+    seed: int = option(0, "Of the split and of training.")
+
+
+@dataclass(frozen=True)
+class IdsOptions(DetectorOptions):
+    unknown: str = option(
+        "Exploits,Fuzzers,Analysis,Backdoor,Shellcode,Worms",
+        "Attack families that are kept out of training to test on; '' trains on all.",
+    )
+
+
+@dataclass(frozen=True)
+class TrifusionOptions(DetectorOptions):
+    model: Literal["trifusion", "fnn", "cnn", "lstm", "xgboost", "all"] = option("trifusion", "What to train.")
+    features: int = option(25, "How many columns to select.", least=2)
+
+
+def names_in(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]

@@ -18,6 +18,7 @@ _STEPS = {
     "add": "{v} + {0}",
     "clip": "{v} < {0} ? {0} : {v} > {1} ? {1} : {v}",
     "log1p": "log1p{f}({v})",
+    "arcsinh": "asinh{f}({v})",
     "fill": "{v} != {v} ? {0} : {v}",
     "blank": "{v} == {0} ? NAN : {v}",
     "equals": "{v} == {0}",

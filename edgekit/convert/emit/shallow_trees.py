@@ -24,7 +24,8 @@ def _complete(trees: Ensemble) -> list[np.ndarray] | None:
 
 def _keys(trees: Ensemble, splits: np.ndarray) -> tuple[np.ndarray, np.ndarray, list[tuple[int, np.ndarray]]]:
     """Each node's key and rank, and each key's feature (plus the width where NaN goes right) and thresholds."""
-    key, rank, keys = np.zeros(trees.nodes, np.int64), np.zeros(trees.nodes, np.int64), []
+    key, rank = np.zeros(trees.nodes, np.int64), np.zeros(trees.nodes, np.int64)
+    keys: list[tuple[int, np.ndarray]] = []
     words = trees.feature[splits] + trees.features * ~trees.missing_left[splits]
     for word in np.unique(words).tolist():
         own = splits[words == word]

@@ -14,7 +14,7 @@ from edgekit.quiet import import_keras
 from edgekit.sources.original import Original
 from edgekit.train import core, runs
 from edgekit.train.options import StressOptions
-from edgekit.train.runs import Part, Trained
+from edgekit.train.runs import Part, Splits, Trained
 from edgekit.train.stress.recordings import Recording, block_folds, read_recording, two_classes, user_files
 
 log = logging.getLogger(__name__)
@@ -25,9 +25,7 @@ _STRIDE = 5  # neighbouring windows are nearly equal, so the encoder learns from
 class User:
     recording: Recording
     front: list[Any]
-    train: Part
-    validation: Part
-    test: Part
+    splits: Splits
 
     def scaled(self, part: Part) -> np.ndarray:
         schema = self.recording.schema
@@ -48,11 +46,11 @@ def _user(recording: Recording, task: Task, seed: int) -> User:
         )
     rows = recording.values[recording.usable & (folds >= 2)]
     imputer = SimpleImputer(strategy="median", keep_empty_features=True).fit(rows)
-    return User(recording, [imputer, StandardScaler().fit(imputer.transform(rows))], train, validation, test)
+    return User(recording, [imputer, StandardScaler().fit(imputer.transform(rows))], Splits(train, validation, test))
 
 
 def _pooled(users: list[User], which: str) -> core.Examples:
-    parts = [getattr(user, which).take(slice(None, None, _STRIDE)) for user in users]
+    parts = [getattr(user.splits, which).take(slice(None, None, _STRIDE)) for user in users]
     x = np.concatenate([user.scaled(part) for user, part in zip(users, parts, strict=True)])
     return core.Examples.balanced(x, np.concatenate([part.y for part in parts]))
 
@@ -74,8 +72,10 @@ def _encoder(users: list[User], options: StressOptions, checkpoints: Path) -> An
 def _personal(user: User, encoder: Any, task: Task, seed: int) -> Trained:
     from sklearn.ensemble import RandomForestClassifier
 
-    embedding = Original(user.front, encoder).trace(user.train.x, user.recording.schema).outputs
-    forest = RandomForestClassifier(class_weight="balanced", n_jobs=-1, random_state=seed).fit(embedding, user.train.y)
+    embedding = Original(user.front, encoder).trace(user.splits.train.x, user.recording.schema).outputs
+    forest = RandomForestClassifier(class_weight="balanced", n_jobs=-1, random_state=seed).fit(
+        embedding, user.splits.train.y
+    )
     return Trained(user.recording.schema, task, Original(user.front, encoder, [forest.set_params(n_jobs=None)]))
 
 
@@ -94,11 +94,11 @@ def train(folder: Path, output: Path, options: StressOptions) -> tuple[dict[str,
         for user in users:
             name, own = user.recording.name, stage / "users" / user.recording.name
             pipelines[name] = _personal(user, encoder, task, options.seed)
-            tests[name] = pipelines[name].score(user.test)
-            pipeline = runs.write_pipeline(own, pipelines[name], user.train, user.validation)
-            runs.finish(own, "stress", {"test": tests[name]}, pipeline)
+            tests[name] = pipelines[name].score(user.splits.test)
+            runs.write_run(own, name, "stress", {"test": tests[name]}, pipelines[name], user.splits)
             log.info(f"{name}: test accuracy {tests[name]['accuracy']:.3f}")
         known = {key: [t[key] for t in tests.values() if t[key] is not None] for key in ("accuracy", "f1", "roc_auc")}
-        metrics = {"test": {key: float(np.mean(own)) if own else None for key, own in known.items()}, "users": tests}
-        runs.finish(stage, "stress", metrics, None, [f"users/{name}" for name in tests])
+        means = {key: float(np.mean(own)) if own else None for key, own in known.items()}
+        metrics = {"test": means | {"samples": sum(test["samples"] for test in tests.values())}, "users": tests}
+        runs.write_run(stage, output.name, "stress", metrics)
     return metrics, pipelines

@@ -1,0 +1,181 @@
+"""What the two detectors share: the split, the schedule, the threshold and the run folder."""
+
+import logging
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from edgekit.errors import InputError
+from edgekit.formats.run_folder import RUN
+from edgekit.formats.schema import Schema, Task
+from edgekit.report.metrics import scores, wilson
+from edgekit.sources.original import Original
+from edgekit.train import core, runs
+from edgekit.train.intrusion.flows import BENIGN, Flows
+from edgekit.train.options import DetectorOptions, names_in
+from edgekit.train.runs import Part, Splits, Trained
+
+log = logging.getLogger(__name__)
+CLASSES = (BENIGN, "malicious")
+TRAIN, VALIDATION, TEST = range(3)
+_VALIDATION_SHARE = 0.15
+_SMALL_DATA_RATE = 2e-3
+_MIN_STEPS = 4000
+_MAX_EPOCHS = 150
+
+
+@dataclass(frozen=True)
+class Paper:
+    """A paper's settings, and the rows that it had to train on."""
+
+    rows: int
+    epochs: int
+    batch_size: int
+    learning_rate: float
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """One data set, split, with the preprocessing fitted on its training part."""
+
+    schema: Schema
+    front: list[Any]
+    splits: Splits
+    notes: list[str]
+    unknown: frozenset[str] = frozenset()  # families that only the test set has
+
+    def examples(self, part: Part) -> core.Examples:
+        front = Original(self.front, coded=True)
+        x = np.concatenate([front.features(rows, self.schema) for rows in part.pieces()])
+        return core.Examples.balanced(x[..., None], part.y)
+
+
+@dataclass(frozen=True)
+class Detector:
+    trained: Trained
+    data: Prepared
+    validation_auc: float
+    metrics: dict[str, Any] = field(repr=False)
+
+
+def without_repeats(flows: Flows) -> Flows:
+    rows = pd.DataFrame({"features": flows.fingerprints(), "family": pd.factorize(flows.families)[0]})
+    return flows.without(rows.duplicated().to_numpy(), "exact repeats")
+
+
+def sides(flows: Flows, test_share: float, options: DetectorOptions) -> np.ndarray:
+    """TRAIN, VALIDATION or TEST for each row, in proportion within each family.
+
+    Rows with equal features stay together, except under the paper's protocol.
+    """
+    group = np.arange(len(flows.y)) if options.protocol == "paper" else pd.factorize(flows.fingerprints())[0]
+    family = pd.Series(pd.factorize(flows.families)[0]).groupby(group).first()
+    lots = pd.Series(np.random.default_rng(options.seed).random(len(family))).groupby(family.to_numpy())
+    place = (lots.rank() - 0.5) / lots.transform("size")
+    return np.digitize(place, [1 - test_share - _VALIDATION_SHARE, 1 - test_share])[group]
+
+
+def split(x: np.ndarray, flows: Flows, side: np.ndarray) -> Splits:
+    whole = Part(x, flows.y, flows.families)
+    parts = [whole.take(side == own) for own in (TRAIN, VALIDATION, TEST)]
+    if any(len(np.unique(part.y)) < 2 for part in parts):
+        raise InputError(
+            "too few different flows: the training, validation and test parts each need harmless flows and attacks"
+        )
+    return Splits(*parts)
+
+
+def repairs(rows: np.ndarray, fill: str) -> list[Any]:
+    """Steps that bring any value, an infinite or a missing one too, into the range seen in training."""
+    from sklearn.impute import SimpleImputer
+    from sklearn.preprocessing import FunctionTransformer
+
+    finite = np.isfinite(rows)
+    low, high = rows.min(axis=0, where=finite, initial=0), rows.max(axis=0, where=finite, initial=0)
+    clip = FunctionTransformer(np.clip, kw_args={"a_min": low, "a_max": high})
+    return [clip, SimpleImputer(strategy=fill, keep_empty_features=True)]
+
+
+def schedule(paper: Paper, rows: int, options: DetectorOptions) -> core.Schedule:
+    """The paper's settings at the paper's size. With under a tenth of its rows they stop long before the loss
+    does, so batches shrink, the rate rises and is annealed, and the epochs add up to enough steps."""
+    small = rows < paper.rows / 10
+    batch = options.batch_size or (min(paper.batch_size, 128) if small else paper.batch_size)
+    enough = min(math.ceil(_MIN_STEPS / math.ceil(rows / batch)), _MAX_EPOCHS)
+    epochs = options.epochs or max(paper.epochs, enough * small)
+    rate = options.learning_rate or (_SMALL_DATA_RATE if small else paper.learning_rate)
+    return core.Schedule(epochs, batch, rate, max(5, epochs // 2 * small), options.seed, anneal=small)
+
+
+def threshold_for(harmless: np.ndarray, max_fpr: float) -> float:
+    """The lowest threshold at which the 95% interval of the false-positive rate stays below `max_fpr`, so that
+    the rate also holds on new flows. It lies midway between two scores, which leaves room for rounding."""
+    ranked = np.sort(harmless)[::-1].astype(float)
+    alarms = min(int(max_fpr * len(ranked)), len(ranked) - 1)
+    while alarms and wilson(alarms, len(ranked))[1] > max_fpr:
+        alarms -= 1
+    above = ranked[ranked > ranked[alarms]]
+    return float(min((ranked[alarms] + (above[-1] if len(above) else 1)) / 2, 1 - 1e-9))
+
+
+def _metrics(task: Task, outputs: np.ndarray, data: Prepared) -> dict[str, Any]:
+    test = data.splits.test
+    assert test.families is not None
+    metrics: dict[str, Any] = {"test": scores(task, outputs, test.y), "threshold": task.threshold}
+    unknown = pd.Series(test.families).isin(data.unknown).to_numpy()
+    if unknown.any():
+        sets = {"known": ~unknown, "unknown": unknown | (test.y == 0)}
+        metrics["test_sets"] = {name: scores(task, outputs[rows], test.y[rows]) for name, rows in sets.items()}
+        metrics["test_sets"]["all"] = metrics["test"]
+    found = pd.Series(task.decide(outputs)[test.y == 1]).groupby(test.families[test.y == 1])
+    metrics["families"] = {
+        name: {"samples": len(own), "detected": float(own.mean()), "unknown": name in data.unknown}
+        for name, own in found
+    }
+    return metrics
+
+
+def finished(original: Original, data: Prepared, options: DetectorOptions, history: Any = None) -> Detector:
+    """Choose the threshold on validation data, then look at the test set."""
+    kind, shape = ("probabilities", (2,)) if original.network is None else ("sigmoid", (1,))
+    negatives = tuple(dict.fromkeys([BENIGN, "0", *names_in(options.benign)]))
+    task = Task(kind, (shape,), CLASSES, max_fpr=options.max_fpr, negatives=negatives)  # type: ignore[arg-type]
+    trained, validation = Trained(data.schema, task, original), data.splits.validation
+    outputs = trained.outputs(validation)
+    if options.max_fpr is not None:
+        task = replace(task, threshold=threshold_for(outputs[validation.y == 0, -1], options.max_fpr))
+    checked = scores(task, outputs, validation.y)
+    metrics = _metrics(task, trained.outputs(data.splits.test), data) | {"validation": checked, "history": history}
+    notes = ["Under the paper's protocol: duplicates and other shortcuts can reach the test set."] * (
+        options.protocol == "paper"
+    )
+    metrics |= {"protocol": options.protocol, "notes": [*notes, *data.notes]}
+    return Detector(replace(trained, task=task), data, checked["roc_auc"], metrics)
+
+
+def train_network(
+    name: str, build: Callable[[int], Any], paper: Paper, data: Prepared, options: DetectorOptions, checkpoints: Path
+) -> Detector:
+    """`build` takes the number of features."""
+    train, validation = data.examples(data.splits.train), data.examples(data.splits.validation)
+    plan = schedule(paper, len(train.y), options)
+    model, history = core.fit(name, lambda: build(train.x.shape[1]), train, validation, plan, checkpoints)
+    return finished(Original(data.front, model, coded=True), data, options, history)
+
+
+def write(output: Path, recipe: str, detectors: dict[str, Detector], main: str) -> dict[str, Any]:
+    """The run folder converts as `main`. With several detectors, each also has its own under models/."""
+    metrics = {"model": main} | detectors[main].metrics
+    with RUN.create(output) as stage:
+        if len(detectors) > 1:
+            metrics["models"] = {name: own.metrics for name, own in detectors.items()}
+            metrics["notes"] = [f"This run converts as the {main} model; the others are in models/.", *metrics["notes"]]
+            for name, own in detectors.items():
+                runs.write_run(stage / "models" / name, name, recipe, own.metrics, own.trained, own.data.splits)
+        runs.write_run(stage, output.name, recipe, metrics, detectors[main].trained, detectors[main].data.splits)
+    return metrics

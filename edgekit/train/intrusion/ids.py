@@ -1,0 +1,152 @@
+"""The 1D-CNN with transfer learning (Hasanuddin and Subali 2025, doi:10.11591/csit.v6i2.p202-213)."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from edgekit.errors import EdgekitError, InputError
+from edgekit.formats.arrays import encode
+from edgekit.formats.flow_names import flow_name
+from edgekit.formats.run_folder import RUN
+from edgekit.formats.schema import Column, Schema
+from edgekit.quiet import import_keras
+from edgekit.train import core
+from edgekit.train.intrusion import detectors, models
+from edgekit.train.intrusion.detectors import TEST, TRAIN, Paper, Prepared
+from edgekit.train.intrusion.flows import Flows, family_key, read_flows
+from edgekit.train.options import IdsOptions, names_in
+
+_COUNTS = ("dur", "spkts", "dpkts", "sbytes", "dbytes")
+_PORTS = ("sport", "dport")
+_TEXTS = ("proto", "state")
+_SHORTCUTS = (("stime", "ltime"), ("saddr", "daddr"))  # they give the label away in these captures
+_VECTOR = 24
+_FIRST = Paper(rows=2_700_000, epochs=15, batch_size=256, learning_rate=2e-5)
+_TRANSFER = Paper(rows=1_900_000, epochs=50, batch_size=4096, learning_rate=6e-5)
+
+
+@dataclass(frozen=True)
+class Domain:
+    """One network's flows, with the side of the split that each row is on."""
+
+    flows: Flows
+    side: np.ndarray
+    unknown: frozenset[str] = frozenset()
+
+
+def _wanted(options: IdsOptions) -> tuple[list[str], list[str]]:
+    times, addresses = _SHORTCUTS if options.protocol == "paper" else ((), ())
+    ignored = set(map(flow_name, names_in(options.ignore)))
+    numbers, texts = (
+        [n for n in own if n not in ignored] for own in ((*_COUNTS, *_PORTS, *times), (*_TEXTS, *addresses))
+    )
+    if not numbers:
+        raise InputError("--ignore leaves no numeric column")
+    return numbers, texts
+
+
+def read_target(paths: Sequence[Path], numbers: list[str], texts: list[str], options: IdsOptions) -> Domain:
+    flows = read_flows(paths, numbers, texts, options)
+    held_out = set(map(family_key, names_in(options.unknown)))
+    unknown = frozenset(name for name in pd.unique(flows.families) if family_key(name) in held_out)
+    flows = flows if options.protocol == "paper" else detectors.without_repeats(flows)
+    side, is_unknown = detectors.sides(flows, 0.25, options), pd.Series(flows.families).isin(unknown).to_numpy()
+    if not (flows.y[~is_unknown] == 1).any():
+        raise InputError("every attack is of a family that --unknown keeps out of training; pass --unknown ''")
+    leaked = np.zeros(len(side), bool)
+    if options.protocol != "paper":  # one flow often carries several attack labels
+        prints = pd.Series(flows.fingerprints())
+        leaked = is_unknown & prints.isin(prints[~is_unknown & (side != TEST)]).to_numpy()
+    side[is_unknown] = TEST
+    return Domain(flows.without(leaked, "unknown attacks that equal a flow in training"), side[~leaked], unknown)
+
+
+def read_source(
+    paths: Sequence[Path], target: Domain, numbers: list[str], texts: list[str], options: IdsOptions
+) -> Domain:
+    flows = read_flows(paths, numbers, texts, options)
+    if options.protocol != "paper":
+        flows = detectors.without_repeats(flows)
+        leaked = pd.Series(flows.fingerprints()).isin(target.flows.fingerprints()[target.side == TEST])
+        flows = flows.without(leaked.to_numpy(), "source flows that equal a test flow of the target")
+    return Domain(flows, detectors.sides(flows, 0.25, options))
+
+
+def columns_of(domains: Sequence[Domain]) -> tuple[Column, ...]:
+    """Text columns share what is left of the paper's 24 values, for their commonest words in training."""
+    first = domains[0].flows
+    shares = Counter[tuple[int, str]]()
+    for domain in domains:
+        for i, words in domain.flows.words.items():
+            for code, share in pd.Series(domain.flows.x[domain.side == TRAIN, i]).value_counts(normalize=True).items():
+                shares[i, words[int(code)]] += share
+    kept = [key for key, _ in shares.most_common(_VECTOR - len(first.names) + len(first.words))]
+    return tuple(
+        Column(name, tuple(word for at, word in kept if at == i) if i in first.words else None)
+        for i, name in enumerate(first.names)
+    )
+
+
+def prepare(domain: Domain, columns: tuple[Column, ...], options: IdsOptions) -> Prepared:
+    """Each network's flows are standardised on their own."""
+    from sklearn.compose import make_column_transformer
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
+
+    flows, x = domain.flows, domain.flows.x.copy()
+    for i, words in flows.words.items():
+        codes = np.r_[encode(np.array(words, object), columns[i].categories or ()), np.nan]
+        x[:, i] = codes[np.nan_to_num(x[:, i], nan=-1).astype(int)]
+    splits = detectors.split(x, flows, domain.side)
+    numbers = [i for i in range(len(columns)) if i not in flows.words]
+    logged = [i for i in numbers if columns[i].name in _COUNTS + _PORTS]
+    parts: list[tuple[Any, list[int]]] = []
+    for own, log in ((logged, [FunctionTransformer(np.arcsinh)]), (sorted({*numbers} - {*logged}), [])):
+        repairs = detectors.repairs(splits.train.x[:, own], "constant")  # a flow without ports has port 0
+        parts.append((make_pipeline(*repairs, *log, StandardScaler()), own))
+    for i in flows.words:
+        if known := list(range(len(columns[i].categories or ()))):
+            parts.append(
+                (OneHotEncoder(categories=[known], handle_unknown="ignore", sparse_output=False, dtype=np.float32), [i])
+            )
+    front = make_column_transformer(*parts).fit(splits.train.draw(1_000_000).x)
+    schema = Schema(((len(columns),),), columns, label=options.label, flows=True)
+    return Prepared(schema, [front], splits, flows.notes, domain.unknown)
+
+
+def _earlier_run(path: Path) -> tuple[Any, tuple[Column, ...]]:
+    run = RUN.open(path)
+    pipeline = run.record.pipeline
+    if run.record.recipe != "ids" or not pipeline or not pipeline.members[0].network:
+        raise EdgekitError(f"{path} is a run of {run.record.recipe!r}; --source takes flow files or a run of 'ids'")
+    return import_keras().models.load_model(run.file(pipeline.members[0].network)), pipeline.schema.columns
+
+
+def train(sources: Sequence[Path], targets: Sequence[Path], output: Path, options: IdsOptions) -> dict[str, Any]:
+    RUN.check_replaceable(output)
+    base, columns, (numbers, texts) = None, None, _wanted(options)
+    if any(path.is_dir() for path in sources):
+        if len(sources) > 1:
+            raise EdgekitError("--source takes flow files, or one run folder")
+        base, columns = _earlier_run(sources[0])
+        numbers, texts = ([c.name for c in columns if (c.categories is None) == numeric] for numeric in (True, False))
+    target = read_target(targets, numbers, texts, options)
+    source = read_source(sources, target, numbers, texts, options) if sources and base is None else None
+    columns = columns or columns_of([target, source] if source else [target])
+    data, found = prepare(target, columns, options), {}
+    with core.checkpoints_for(output) as checkpoints:
+        if source:
+            own = prepare(source, columns, options)
+            found["source"] = detectors.train_network("source", models.ids_cnn, _FIRST, own, options, checkpoints)
+            base = found["source"].trained.original.network
+        found["target"] = detectors.train_network("target", models.ids_cnn, _FIRST, data, options, checkpoints)
+        if base is not None:
+            build = lambda _: models.ids_transfer(base)  # noqa: E731
+            found["transfer"] = detectors.train_network("transfer", build, _TRANSFER, data, options, checkpoints)
+        main = max(found.keys() - {"source"}, key=lambda name: (found[name].validation_auc, name))
+        return detectors.write(output, "ids", found, main)
