@@ -18,11 +18,16 @@ _COMMANDS = {
     "inspect": "Show what a bundle holds, without running its code.",
     "run": "Write a bundle's answer for every row of an input.",
     "evaluate": "Score a bundle on labelled data.",
+    "profile": "Measure latency, throughput and memory on this machine.",
+    "serve": "Serve a web page and a JSON endpoint for a bundle.",
+    "export": "Package a bundle's C for a microcontroller, and prove it on an emulated core.",
+    "devices": "List the devices that a bundle can be made for.",
 }
 _EXTRAS = {
     "cv2": "vision",
+    **dict.fromkeys(("flask", "werkzeug", "waitress"), "serve"),
     **dict.fromkeys(("tensorflow", "keras", "tf_keras", "sklearn", "scipy", "joblib", "xgboost"), "convert"),
-    **dict.fromkeys(("m2cgen", "skops", "ziglang"), "convert"),
+    **dict.fromkeys(("m2cgen", "skops", "ziglang", "unicorn", "elftools"), "convert"),
 }
 
 

@@ -38,6 +38,7 @@ def options_from(settings: Any) -> Callable[[Any], Any]:
                 "--" + field.name.replace("_", "-"),
                 type=_option_type(field.type, field.metadata["least"]),
                 default=field.default,
+                is_flag=field.type is bool,
                 help=field.metadata["help"],
             )(function)
         return function
@@ -77,6 +78,12 @@ def print_table(rows: Sequence[Sequence[str]]) -> None:
     with console.capture() as capture:
         console.print(table)
     click.echo("\n".join(line.rstrip() for line in capture.get().splitlines()))
+
+
+def print_sections(tables: Sequence[tuple[str, Sequence[Sequence[str]]]]) -> None:
+    for heading, rows in tables:
+        click.echo(f"\n{heading}")
+        print_table(rows)
 
 
 def print_manifest(manifest: "Manifest") -> None:

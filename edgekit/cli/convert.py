@@ -22,7 +22,7 @@ from edgekit.convert import Options, convert
 def command(models: tuple[Path, ...], output: Path, classes: str | None, **options: Any) -> None:
     """Turn a trained model into a verified bundle.
 
-    MODEL is a run folder, or a .keras, .h5, .skops, .json or .ubj file. Several make a majority vote.
+    MODEL is a run folder, or a .keras, .h5, .tflite, .skops, .json or .ubj file. Several make a majority vote.
     """
     names = [name.strip() for name in classes.split(",")] if classes else None
     manifest = convert(*models, output=output, classes=names, **options)

@@ -26,7 +26,7 @@ def command(bundle: Path, as_json: bool) -> None:
     schema, task, program = manifest.schema, manifest.task, manifest.program
     tflites = {t.path: t for network in program.networks for t in (network.tflite, network.smallest) if t}
     lines = [
-        ("Device", f"{manifest.device} ({', '.join(f'{lib.platform} {lib.level}' for lib in program.libraries)})"),
+        ("Device", f"{manifest.device.name} ({', '.join(f'{lib.platform} {lib.level}' for lib in program.libraries)})"),
         ("Engines", ", ".join(e + " (default)" * (e == manifest.engine) for e in program.engines)),
         ("Input", ", ".join(map(str, schema.shapes)) + " pixels from 0 to 255" * schema.image),
         ("Columns", listing(schema.names, 100)),

@@ -23,13 +23,14 @@ def command(
     Each is marked ok, repaired (an empty cell or a new category, handled as in training), invalid (no answer)
     or waiting (its window is not full yet).
     """
-    from edgekit.edge_runtime.answers import CSV_SIGNATURE, write_csv
+    from edgekit.edge_runtime.answers import CSV_SIGNATURE, read, write_csv
     from edgekit.formats.atomic import staged_file
 
     model = common.load_quietly(bundle, engine, threads)
+    batches = read(model, source, label)
     if output is None or str(output) == "-":
-        tally = write_csv(model, source, sys.stdout, label)
+        tally = write_csv(model, batches, source, sys.stdout)
     else:
         with staged_file(output, CSV_SIGNATURE) as stage, stage.open("w", encoding="utf-8", newline="") as sink:
-            tally = write_csv(model, source, sink, label)
+            tally = write_csv(model, batches, source, sink)
     click.echo(tally, err=True)

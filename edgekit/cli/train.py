@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from edgekit.cli.common import INPUT, PATH, options_from, print_table
+from edgekit.cli.common import INPUT, PATH, options_from, print_sections
 from edgekit.train.options import IdsOptions, StressOptions, TrifusionOptions
 
 output_option = click.option("-o", "--output", required=True, type=PATH, metavar="RUN", help="The run folder to write.")
@@ -15,9 +15,7 @@ def _show(metrics: dict[str, Any], output: Path) -> None:
     from edgekit.report import words
 
     click.echo(f"Wrote {output}; its report is {output / 'report.html'}", err=True)
-    for heading, rows in words.training_tables(metrics):
-        click.echo(f"\n{heading}")
-        print_table(rows)
+    print_sections(words.training_tables(metrics))
     if "models" in metrics:
         click.echo(f"\n{metrics['notes'][0]}")
 

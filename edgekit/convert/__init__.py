@@ -59,8 +59,8 @@ def convert(
         tempfile.TemporaryDirectory(prefix="edgekit-", ignore_cleanup_errors=True) as scratch,
         contextlib.closing(Converter()) as converter,
     ):
-        shop = Workshop.at(Path(scratch))
-        if any(map(loading.holds_network, models)):
+        shop = Workshop.at(Path(scratch), options.device)
+        if any(map(loading.holds_keras, models)):
             converter.start()
         log.info("Reading the model")
         if runs:

@@ -1,21 +1,23 @@
-"""Decide which candidates to try, and which of them go into the bundle."""
+"""Decide which candidates to try, and which of them may win."""
 
 import logging
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from concurrent.futures import Executor, ThreadPoolExecutor
+from dataclasses import dataclass, field
 
-from edgekit.convert import gate, heads, tflite_forms, trials
+from edgekit.convert import fitting, gate, heads, ir, plans, tflite_forms, trials
 from edgekit.convert.emit.program import Source
 from edgekit.convert.options import Options
 from edgekit.convert.subject import Subject
 from edgekit.convert.tflite import Converter
-from edgekit.convert.trials import LitertPlans, Trial, best
+from edgekit.convert.trials import Plan, Trial, best
 from edgekit.convert.workshop import Workshop, host_levels
 from edgekit.errors import EdgekitError, UnsupportedError
+from edgekit.formats.bundle import MICRO_PRECISIONS
 
 log = logging.getLogger(__name__)
 _SMALL_TREES = 1000  # nodes up to which if/else code can beat the tables
+_SHRINK_TO = (0.8, 0.6, 0.45, 0.3, 0.2, 0.1, 0.05)
 
 
 @dataclass
@@ -28,12 +30,20 @@ class Outcome:
         return [trial for trial in self.trials if trial.candidate.engine == engine]
 
 
-def _precisions(subject: Subject, options: Options, notes: list[str]) -> Sequence[str]:
-    if options.precision == "float32":
-        return ["float32"]
-    weak = (
+def _too_weak(subject: Subject, options: Options) -> str:
+    return (
         "no --data was given" if subject.synthetic else gate.too_weak(subject.pipeline.task, subject.expected, options)
     )
+
+
+def _precisions(subject: Subject, options: Options, shop: Workshop, notes: list[str]) -> Sequence[str]:
+    if subject.is_tflite and subject.given_precision != "float32":
+        if options.precision not in ("auto", subject.given_precision):
+            raise EdgekitError(f"a quantized .tflite keeps its {subject.given_precision}; leave --precision out")
+        return [subject.given_precision]
+    if options.precision == "float32":
+        return ["float32"]
+    weak = _too_weak(subject, options)
     if options.precision != "auto":
         if weak:
             remedy = (
@@ -43,16 +53,36 @@ def _precisions(subject: Subject, options: Options, notes: list[str]) -> Sequenc
         return [options.precision]
     if weak:
         notes.append(f"Kept at float32, since a quantized model could not be checked: {weak}.")
-    return ["float32"] if weak else tflite_forms.PRECISIONS
+    return ["float32"] if weak else MICRO_PRECISIONS if shop.compact else tflite_forms.PRECISIONS
 
 
-def _native_precisions(subject: Subject, precisions: Sequence[str], options: Options, notes: list[str]) -> list[str]:
+def _image_layer(subject: Subject) -> str:
+    """XNNPACK is near the peak on these, and a large network takes minutes to compile as C."""
+    for node in (node for graph in subject.pipeline.graphs for node in graph.nodes or ()):
+        if isinstance(node.op, ir.Conv2D | ir.IntegerConv) and not getattr(node.op, "dense", False):
+            return f"layer {node.output.name!r} is a 2-D convolution, which is generated as C only with --engine native"
+    return ""
+
+
+def _native_precisions(
+    subject: Subject, precisions: Sequence[str], options: Options, shop: Workshop, notes: list[str]
+) -> list[str]:
     obstacle = "; ".join(graph.obstacle for graph in subject.pipeline.graphs if graph.obstacle)
     offered = [p for p in ("float32", "int16", "int8") if p in precisions] or [p for p in precisions if p == "dynamic"]
-    if options.engine == "native" and (obstacle or not offered):
+    offered = list(precisions) if subject.is_tflite and subject.given_precision != "float32" else offered
+    if shop.compact:
+        if not offered or (obstacle and (subject.is_tflite or "int8" not in precisions)):
+            raise UnsupportedError(f"{obstacle or 'there are no float16 kernels'}, and a microcontroller runs only C")
+    elif options.engine == "native" and (obstacle or not offered):
         raise UnsupportedError(f"{obstacle or 'the native engine has no float16'}; use --engine litert")
+    elif options.engine == "auto":
+        obstacle = obstacle or _image_layer(subject)
     if obstacle:
-        notes.append(f"Runs on LiteRT, since {obstacle}.")
+        notes.append(
+            f"Only from its int8 .tflite form, since {obstacle}."
+            if shop.compact
+            else f"Runs on LiteRT, since {obstacle}."
+        )
     return [] if obstacle or options.engine == "litert" else offered
 
 
@@ -77,57 +107,98 @@ def _prove_heads(subject: Subject, options: Options, shop: Workshop, outcome: Ou
             )
 
 
-def hold(subject: Subject, options: Options, shop: Workshop, converter: Converter) -> Outcome:
-    outcome, emitter = Outcome(), "packed" if options.trees == "auto" else options.trees
-    pool, queue = ThreadPoolExecutor(2), ThreadPoolExecutor(1)
-    try:
-        if subject.networks:
-            precisions = _precisions(subject, options, outcome.notes)
-            native = _native_precisions(subject, precisions, options, outcome.notes)
-            plans = [trials.native_plan(subject, precision, emitter, shop, pool) for precision in native]
-            log.info("Converting to TFLite")
-            litert = LitertPlans(subject, emitter, shop, converter, queue)
-            plans += litert.plans(precisions)
-        else:
-            if options.engine == "litert":
-                raise EdgekitError("--engine litert runs networks, and this model has none")
-            small = sum(head.trees.nodes for head in subject.pipeline.heads) <= _SMALL_TREES
-            emitters = ["packed", "m2cgen"] if small and options.trees == "auto" else [emitter]
-            plans = [trials.native_plan(subject, "exact", own, shop, pool) for own in emitters]
-        _prove_heads(subject, options, shop, outcome)
-        outcome.trials = [trials.attempt(subject, plan, options, shop) for plan in plans]
-        _require_a_winner(outcome, options)
-        if subject.networks and not best(outcome.of("litert"), "size") and "float32" not in precisions:
-            outcome.trials += [trials.attempt(subject, plan, options, shop) for plan in litert.plans(["float32"])]
-    finally:
-        for executor in (pool, queue):
-            executor.shutdown(wait=False, cancel_futures=True)
-        converter.close()
-        for executor in (pool, queue):
-            executor.shutdown()
+def _attempt(subject: Subject, plan: Plan, options: Options, shop: Workshop) -> Trial:
+    trial = trials.attempt(subject, plan, options, shop)
+    return fitting.fitted(subject, trial, options, shop) if shop.compact else trial
+
+
+def _shrink(subject: Subject, options: Options, shop: Workshop, outcome: Outcome) -> None:
+    """Drop trees from the end until the smallest faithful candidate fits."""
+    large = [t.candidate for t in outcome.of("native") if t.candidate.rejected.startswith(fitting.TOO_LARGE)]
+    like = min((c for c in large if c.variant != "integer"), key=lambda c: c.size_bytes or 0, default=None)
+    if like is None or not subject.pipeline.heads or best(outcome.of("native"), "size"):
+        return
+    if weak := _too_weak(subject, options):
+        raise EdgekitError(f"--shrink cannot be checked: {weak}")
+    for share in _SHRINK_TO:
+        outcome.trials.append(_attempt(subject, plans.fewer_trees(subject.pipeline, share, like, shop), options, shop))
+        if not outcome.trials[-1].candidate.rejected.startswith(fitting.TOO_LARGE):
+            return
+
+
+def _try_all(
+    subject: Subject, options: Options, shop: Workshop, converter: Converter, pool: Executor, queue: Executor
+) -> Outcome:
+    outcome, pipeline, emitter = Outcome(), subject.pipeline, "packed" if options.trees == "auto" else options.trees
+    if subject.networks:
+        precisions = _precisions(subject, options, shop, outcome.notes)
+        native = _native_precisions(subject, precisions, options, shop, outcome.notes)
+        entries = [plans.native(pipeline, precision, emitter, shop, pool) for precision in native]
+        log.info("Converting to TFLite")
+        litert = plans.Litert(subject, emitter, shop, converter, queue)
+        entries += litert.plans(precisions)
+        int8 = [plan for plan in entries if plan.candidate.name in ("litert int8", "litert int8 (fused)")]
+        if shop.compact and int8 and not subject.is_tflite:
+            entries.append(plans.integer(pipeline, int8[0], emitter, shop))
+    else:
+        small = sum(head.trees.nodes for head in pipeline.heads) <= _SMALL_TREES
+        emitters = ["packed", "m2cgen"] if small and options.trees == "auto" else [emitter]
+        entries = [plans.native(pipeline, "exact", own, shop, pool) for own in emitters]
+    _prove_heads(subject, options, shop, outcome)
+    outcome.trials = [_attempt(subject, plan, options, shop) for plan in entries]
+    if options.shrink:
+        _shrink(subject, options, shop, outcome)
+    _require_a_winner(outcome, options, shop)
+    if subject.networks and not best(outcome.of("litert"), "size") and "float32" not in precisions:
+        outcome.trials += [_attempt(subject, plan, options, shop) for plan in litert.plans(["float32"])]
     if subject.networks and not best(outcome.of("litert"), "size"):
         outcome.notes.append("No .tflite file: none passed the gate.")
-    log.info("Timing the candidates")
-    outcome.trials = trials.timed(subject, outcome.trials)
-    _check_other_levels(subject, options, shop, outcome)
-    _require_a_winner(outcome, options)
     return outcome
 
 
-def eligible(outcome: Outcome, options: Options) -> list[Trial]:
+def hold(subject: Subject, options: Options, shop: Workshop, converter: Converter) -> Outcome:
+    if options.engine == "litert" and (shop.compact or not subject.networks):
+        raise EdgekitError(
+            "--engine litert is for networks on a computer; for TFLite Micro, see `export --format tflm`"
+        )
+    if not shop.compact and (options.max_flash or options.max_ram or options.shrink):
+        raise EdgekitError("--max-flash, --max-ram and --shrink need a microcontroller as --device")
+    pool, queue = ThreadPoolExecutor(2), ThreadPoolExecutor(1)
+    try:
+        outcome = _try_all(subject, options, shop, converter, pool, queue)
+    finally:
+        queue.shutdown(wait=False, cancel_futures=True)
+        converter.close()
+        pool.shutdown(cancel_futures=True)
+        queue.shutdown()
+    if not shop.compact:
+        log.info("Timing the candidates")
+        outcome.trials = trials.timed(subject, outcome.trials, shop.device)
+        _check_other_levels(subject, options, shop, outcome)
+        _require_a_winner(outcome, options, shop)
+    return outcome
+
+
+def eligible(outcome: Outcome, options: Options, shop: Workshop) -> list[Trial]:
+    """Others are tried only so that the bundle has a .tflite file."""
+    engine = "native" if shop.compact else options.engine
     return [
         trial
         for trial in outcome.trials
-        if options.engine in ("auto", trial.candidate.engine)
-        and (options.precision in ("auto", trial.candidate.precision) or trial.candidate.precision == "exact")
+        if engine in ("auto", trial.candidate.engine)
+        and (options.precision == "auto" or trial.candidate.precision in (options.precision, "exact", "shrunk"))
     ]
 
 
-def _require_a_winner(outcome: Outcome, options: Options) -> None:
-    tried = eligible(outcome, options)
+def _require_a_winner(outcome: Outcome, options: Options, shop: Workshop) -> None:
+    tried = eligible(outcome, options, shop)
     if not any(trial.passed for trial in tried):
         reasons = "".join(f"\n  {trial.candidate.name}: {trial.candidate.rejected}" for trial in tried)
-        raise EdgekitError(f"no candidate passes the fidelity gate; the option beside a limit relaxes it{reasons}")
+        fits = f" and fits {shop.device.name}" if fitting.TOO_LARGE in reasons else ""
+        hint = "; for trees, --shrink tries fewer" * bool(fits and not options.shrink)
+        raise EdgekitError(
+            f"no candidate passes the fidelity gate{fits}; the option beside a limit relaxes it{hint}{reasons}"
+        )
 
 
 def _check_other_levels(subject: Subject, options: Options, shop: Workshop, outcome: Outcome) -> None:
@@ -136,9 +207,9 @@ def _check_other_levels(subject: Subject, options: Options, shop: Workshop, outc
         log.info(f"Checking {trial.candidate.name} on the other CPU levels")
         for level in host_levels()[1:]:
             model = shop.open(subject.pipeline, shop.build(trial.source, [level]), "native")
-            if why := trials.rejection(trials.judge(subject, model, trials.is_quantized(trial.candidate), options)):
-                rejected = replace(trial.candidate, rejected=f"with {level.name}, {why}")
-                outcome.trials = [replace(t, candidate=rejected) if t is trial else t for t in outcome.trials]
+            if why := trials.rejection(trials.judge(subject, model, trial.exact, options)):
+                rejected = trial.having(rejected=f"with {level.name}, {why}")
+                outcome.trials = [rejected if own is trial else own for own in outcome.trials]
                 break
         else:
             return

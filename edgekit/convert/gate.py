@@ -1,5 +1,7 @@
 """The fidelity gate: compare a candidate's answers with the source's."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from edgekit.convert.options import Options
@@ -111,3 +113,9 @@ def too_weak(task: Task, expected: np.ndarray, options: Options) -> str:
         if minority < _MIN_MINORITY or minority <= (1 - options.min_agreement) * len(clear):
             return "the source gives nearly all check samples the same class, or no clear one"
     return ""
+
+
+def steps(scales: Sequence[float | None], expected: np.ndarray, found: np.ndarray) -> Figure:
+    """A model that came quantized may differ from LiteRT's reference kernels by one int8 step."""
+    worst = float(np.round(np.abs(found - expected) / np.array(scales, float)).max())
+    return Figure("int8 steps from the reference", worst, 1, worst <= 1, samples=len(expected))

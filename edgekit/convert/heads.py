@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from edgekit.convert import gate
-from edgekit.convert.emit.program import Source, emit
+from edgekit.convert.emit.program import Source
 from edgekit.convert.ir import Member, Pipeline
 from edgekit.convert.options import Options
 from edgekit.convert.probes import probe_rows
@@ -46,7 +46,7 @@ def _cases(subject: Subject, index: int, alone: Pipeline, runner: Runner) -> Ite
 def prove(subject: Subject, index: int, emitter: str, optimize: str, options: Options, shop: Workshop) -> Source:
     """The C of one member's head, once it has given the source's answers."""
     alone = _alone(subject, subject.pipeline.members[index])
-    source = emit(alone, None, emitter)
+    source = shop.emit(alone, None, emitter)
     runner = shop.open(alone, shop.build(source, optimize=optimize), "native").runner
     for rows, expected in _cases(subject, index, alone, runner):
         found, refused = runner.run(np.ascontiguousarray(rows))

@@ -7,27 +7,30 @@ from typing import Any
 
 import numpy as np
 
-from edgekit.convert import keras_layers
+from edgekit.convert import keras_layers, tflite_layers
 from edgekit.convert.data import Data
 from edgekit.convert.ir import Member, Pipeline
-from edgekit.convert.loading import is_keras
+from edgekit.convert.loading import is_network
 from edgekit.errors import EdgekitError, InputError, listing
 from edgekit.formats.preprocessing import Preprocessing
 from edgekit.formats.schema import Column, Schema, Shape, Task
 from edgekit.sources import chain, networks
 from edgekit.sources.original import Original
+from edgekit.sources.tflite_model import TfliteModel
 from edgekit.sources.transformers import Vocabulary, kind_of
 
 
 def originals(models: Sequence[Any], preprocess: Any, head: Any) -> list[Original]:
-    if head is not None and (len(models) > 1 or not is_keras(models[0])):
-        raise EdgekitError("--head goes behind exactly one Keras model")
-    if is_keras(preprocess) or is_keras(head):
-        raise EdgekitError("--preprocess and --head take scikit-learn or XGBoost objects, not Keras models")
+    if head is not None and (len(models) > 1 or not is_network(models[0])):
+        raise EdgekitError("--head goes behind exactly one network")
+    if is_network(preprocess) or is_network(head):
+        raise EdgekitError("--preprocess and --head take scikit-learn or XGBoost objects, not networks")
+    if len({isinstance(model, TfliteModel) for model in models if is_network(model)}) > 1:
+        raise EdgekitError("the networks of a vote must be all Keras models or all .tflite files")
     front = chain.steps_of(*preprocess if isinstance(preprocess, list | tuple) else [preprocess])
     return [
         Original(front, model, chain.steps_of(head))
-        if is_keras(model)
+        if is_network(model)
         else Original((), None, chain.steps_of(*front, model))
         for model in models
     ]
@@ -53,7 +56,8 @@ def _network_task(model: Any, outputs: list[np.ndarray]) -> Task:
     if len(outputs) == 1 and y.ndim == 2:
         if y.shape[1] == 1 and networks.ends_in_sigmoid(model):
             return Task("sigmoid", shapes, (0, 1))
-        if y.shape[1] > 1 and (y >= 0).all() and np.allclose(y.sum(axis=1), 1, atol=1e-5):
+        rounded = getattr(model, "last_operator", "") == "SOFTMAX"  # int8 shares do not quite add up
+        if y.shape[1] > 1 and (rounded or ((y >= 0).all() and np.allclose(y.sum(axis=1), 1, atol=1e-5))):
             return Task("probabilities", shapes, tuple(range(y.shape[1])))
     return Task("values", shapes)
 
@@ -73,7 +77,10 @@ def _lower_network(original: Original, vocabulary: Vocabulary, data: Data | None
             raise EdgekitError(f"the preprocessing gives {features} features but the network takes shape {shapes[0]}")
         raw = [(*(shapes[0][:-1] if features == shapes[0][-1] else ()), preprocessing.width)]
     outputs = networks.probe(original.network, shapes)
-    graph = keras_layers.lower(original.network, shapes, [y.shape[1:] for y in outputs])
+    if isinstance(original.network, TfliteModel):
+        graph = tflite_layers.lower(original.network.content)
+    else:
+        graph = keras_layers.lower(original.network, shapes, [y.shape[1:] for y in outputs])
     if not original.head:
         return Member(preprocessing, graph), raw, _network_task(original.network, outputs)
     head, task = chain.lower_head(original.head, sum(tensor.size for tensor in graph.outputs))
@@ -126,5 +133,7 @@ def lower(sources: Sequence[Original], data: Data | None) -> Pipeline:
     slides = len(shapes[0]) == 1 and len(shape) == 2 and (len(columns) == shape[1] if columns else shape[1] > 1)
     schema = Schema(tuple(shapes[0]), window=shape[0] if slides else None)
     schema = replace(schema, columns=columns if len(columns) == schema.width else ())
+    if len(members) == 1 and members[0].graph and not members[0].preprocessing and members[0].graph.inputs[0].scale:
+        schema = replace(schema, quantization=tuple((x.scale or 1.0, x.zero) for x in members[0].graph.inputs))
     task = tasks[0] if len(tasks) == 1 else _vote(tasks, sources)
     return Pipeline(data.refine(schema) if data else schema, task, members)

@@ -1,6 +1,7 @@
 """The IR: tensors without a batch axis, and the few operations that every layer is lowered to."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -13,8 +14,16 @@ from edgekit.sources.chain import Head
 
 @dataclass(frozen=True, eq=False)
 class Tensor:
+    """float32, or int8 if it has a scale: then a value is `scale * (stored - zero)`."""
+
     name: str
     shape: Shape
+    scale: float | None = None
+    zero: int = 0
+
+    @property
+    def dtype(self) -> Literal["float32", "int8"]:
+        return "float32" if self.scale is None else "int8"
 
     @property
     def size(self) -> int:
@@ -52,6 +61,7 @@ class Recurrent:
     gate: str
     backwards: bool
     realign: bool  # write a backward sequence in the input's order
+    clip: float = 0.0  # of an LSTM's cell state
 
 
 @dataclass(frozen=True)
@@ -74,11 +84,40 @@ class Activation:
 
 
 @dataclass(frozen=True)
+class Window:
+    """Each is (rows, columns). A sequence is an image of one row."""
+
+    size: tuple[int, int] = (1, 1)
+    stride: tuple[int, int] = (1, 1)
+    before: tuple[int, int] = (0, 0)  # zero padding
+
+    @staticmethod
+    def over(shape: Shape, size: Sequence[int], stride: Sequence[int], same: bool) -> "Window":
+        """With TensorFlow's padding, for a sequence or an image of `shape`."""
+        extents, size, stride = (((1, *own)[-2:]) for own in (shape[:-1], size, stride))
+        spare = [max((-(-n // step) - 1) * step + k - n, 0) for n, k, step in zip(extents, size, stride, strict=True)]
+        return Window((size[0], size[1]), (stride[0], stride[1]), (spare[0] // 2, spare[1] // 2) if same else (0, 0))
+
+
+@dataclass(frozen=True)
+class Conv2D:
+    kernel: np.ndarray  # (rows, columns, channels, outputs), or without the last axis if depthwise
+    bias: np.ndarray
+    window: Window
+    relu: bool = False
+
+
+@dataclass(frozen=True)
+class Pad2D:
+    before: tuple[int, int]
+    most: tuple[int, int]  # on either side
+
+
+@dataclass(frozen=True)
 class Pool:
     average: bool
-    size: int
-    stride: int
-    before: int
+    window: Window
+    limits: tuple[int, int] = (-128, 127)  # of an int8 output
 
 
 @dataclass(frozen=True)
@@ -104,7 +143,79 @@ class Reshape:
     pass
 
 
-Op = Conv | Recurrent | Affine | LayerNorm | Activation | Pool | Merge | Concatenate | Shift | Reshape
+# TFLite's integer form. `limits` are those of the stored output, which is how it fuses an activation.
+
+
+@dataclass(frozen=True)
+class IntegerConv:
+    kernel: np.ndarray  # int8, shaped as Conv2D's
+    scales: np.ndarray  # of the kernel, per output
+    bias: np.ndarray  # int32
+    window: Window
+    limits: tuple[int, int]
+    dense: bool = False  # rounds once where a convolution rounds twice
+
+
+@dataclass(frozen=True)
+class IntegerLstm:
+    input: IntegerConv  # to the gates: input, forget, candidate, output
+    recurrent: IntegerConv
+    state: Tensor
+    hidden: Tensor
+    cell_scale: float
+    clip: float
+
+
+@dataclass(frozen=True)
+class IntegerMerge:
+    """An input may repeat along the rows, the last axis or both."""
+
+    kind: Literal["add", "subtract", "multiply"]
+    limits: tuple[int, int]
+
+
+@dataclass(frozen=True)
+class IntegerMean:
+    first: int  # of the neighbouring axes that it is taken over
+    last: int
+
+
+@dataclass(frozen=True)
+class IntegerSoftmax:
+    beta: float
+
+
+@dataclass(frozen=True)
+class Lookup:
+    table: np.ndarray  # the int8 output for each int8 input, from -128 up
+
+
+@dataclass(frozen=True)
+class Constant:
+    values: np.ndarray
+
+
+Op = (
+    Conv
+    | Conv2D
+    | Recurrent
+    | Affine
+    | LayerNorm
+    | Activation
+    | Pool
+    | Merge
+    | Concatenate
+    | Shift
+    | Pad2D
+    | Reshape
+    | IntegerConv
+    | IntegerLstm
+    | IntegerMerge
+    | IntegerMean
+    | IntegerSoftmax
+    | Lookup
+    | Constant
+)
 ACTIVATIONS = (
     *("linear", "relu", "relu6", "leaky_relu", "elu", "selu", "gelu", "silu", "mish", "softplus", "softsign"),
     *("exponential", "hard_sigmoid", "hard_silu", "sigmoid", "tanh", "softmax"),
@@ -126,6 +237,10 @@ class Graph:
     outputs: tuple[Tensor, ...]
     nodes: tuple[Node, ...] | None
     obstacle: str = ""
+
+    @property
+    def is_integer(self) -> bool:
+        return any(node.output.scale for node in self.nodes or ()) or any(t.scale for t in self.inputs + self.outputs)
 
 
 @dataclass(frozen=True)
@@ -170,3 +285,11 @@ class Pipeline:
 
 def _extent(shape: Shape) -> str:
     return "x".join(map(str, shape)) or "1"
+
+
+def dense_kernel(kernel: np.ndarray) -> np.ndarray:
+    """A depthwise kernel (rows, columns, channels, multiplier) as it is if the multiplier is 1, else as a full one."""
+    *size, channels, multiplier = kernel.shape
+    if multiplier == 1:
+        return kernel[..., 0]
+    return (kernel[..., None, :] * np.eye(channels, dtype=kernel.dtype)[..., None]).reshape(*size, channels, -1)

@@ -58,10 +58,6 @@ def _is_last_axis(axis: Any, x: Tensor) -> bool:
     return np.ravel(axis).tolist() in ([-1], [len(x.shape)])
 
 
-def _same_padding(steps: int, outputs: int, span: int, stride: int) -> int:
-    return max((outputs - 1) * stride + span - steps, 0) // 2
-
-
 def _dense(b: _Builder, layer: Any, xs: list[Tensor], shape: Shape) -> Tensor:
     conv = ir.Conv(_array(layer.kernel)[None], _array(layer.bias, size=layer.units))
     return b.activate(layer.activation, b.add(conv, xs, shape))
@@ -76,7 +72,11 @@ def _conv(b: _Builder, layer: Any, xs: list[Tensor], shape: Shape) -> Tensor:
         own = slice(g * share, (g + 1) * share)
         kernel[:, g * channels : (g + 1) * channels, own] = grouped[:, :, own]
     span = (taps - 1) * dilation + 1
-    before = {"valid": 0, "causal": span - 1, "same": _same_padding(x.rows, shape[0], span, stride)}[layer.padding]
+    before = (
+        span - 1
+        if layer.padding == "causal"
+        else ir.Window.over(x.shape, [span], [stride], layer.padding == "same").before[1]
+    )
     if dilation == 1 or taps == 1:
         return b.activate(layer.activation, b.add(ir.Conv(kernel, bias, stride, before), xs, shape))
     shifted = [b.add(ir.Shift(tap * dilation - before, stride), xs, (shape[0], x.width)) for tap in range(taps)]
@@ -111,14 +111,39 @@ def _layer_norm(b: _Builder, layer: Any, xs: list[Tensor], shape: Shape) -> Tens
     return b.add(ir.LayerNorm(_array(layer.gamma, 1.0, width), _array(layer.beta, 0.0, width), layer.epsilon), xs)
 
 
+def _window(layer: Any, x: Tensor, size: Sequence[int]) -> ir.Window:
+    _need(set(getattr(layer, "dilation_rate", [1])) == {1} and getattr(layer, "groups", 1) == 1, "dilation or groups")
+    return ir.Window.over(x.shape, size, layer.strides, layer.padding == "same")
+
+
+def _conv2d(b: _Builder, layer: Any, xs: list[Tensor], shape: Shape) -> Tensor:
+    kernel = ir.dense_kernel(_array(layer.kernel)) if "Depthwise" in type(layer).__name__ else _array(layer.kernel)
+    conv = ir.Conv2D(kernel, _array(layer.bias, size=shape[-1]), _window(layer, xs[0], layer.kernel_size))
+    return b.activate(layer.activation, b.add(conv, xs, shape))
+
+
+def _separable(b: _Builder, layer: Any, xs: list[Tensor], shape: Shape) -> Tensor:
+    kernel = ir.dense_kernel(_array(layer.depthwise_kernel))
+    depthwise = ir.Conv2D(kernel, np.zeros(kernel.shape[-1]), _window(layer, xs[0], layer.kernel_size))
+    pointwise = ir.Conv2D(_array(layer.pointwise_kernel), _array(layer.bias, size=shape[-1]), ir.Window())
+    return b.activate(
+        layer.activation, b.add(pointwise, [b.add(depthwise, xs, (*shape[:-1], kernel.shape[-1]))], shape)
+    )
+
+
+def _pad2d(b: _Builder, layer: Any, xs: list[Tensor], shape: Shape) -> Tensor:
+    rows, columns = layer.padding
+    return b.add(ir.Pad2D((rows[0], columns[0]), (max(rows), max(columns))), xs, shape)
+
+
 def _pool(b: _Builder, layer: Any, xs: list[Tensor], shape: Shape) -> Tensor:
-    (size,), (stride,) = layer.pool_size, layer.strides
-    before = _same_padding(xs[0].rows, shape[0], size, stride) if layer.padding == "same" else 0
-    return b.add(ir.Pool(layer.pool_mode == "average", size, stride, before), xs, shape)
+    return b.add(ir.Pool(layer.pool_mode == "average", _window(layer, xs[0], layer.pool_size)), xs, shape)
 
 
 def _global_pool(b: _Builder, layer: Any, xs: list[Tensor], shape: Shape) -> Tensor:
-    return b.add(ir.Pool("Average" in type(layer).__name__, xs[0].rows, 1, 0), xs, shape)
+    (x,) = xs
+    sequence = b.add(ir.Reshape(), xs, (x.rows, x.width))
+    return b.add(ir.Pool("Average" in type(layer).__name__, ir.Window((1, x.rows))), [sequence], shape)
 
 
 def _recurrent(b: _Builder, layer: Any, xs: list[Tensor], shape: Shape, realign: bool = False) -> Tensor:
@@ -190,7 +215,7 @@ def _reshape(b: _Builder, layer: Any, xs: list[Tensor], shape: Shape) -> Tensor:
 
 _MERGES = ("Add", "Subtract", "Multiply", "Maximum", "Minimum", "Average")
 _IDLE_AT_INFERENCE = (
-    *("Dropout", "SpatialDropout1D", "AlphaDropout", "GaussianDropout", "GaussianNoise"),
+    *("Dropout", "SpatialDropout1D", "SpatialDropout2D", "AlphaDropout", "GaussianDropout", "GaussianNoise"),
     *("ActivityRegularization", "Identity"),
 )
 RULES: dict[str, Callable[[_Builder, Any, list[Tensor], Shape], Tensor]] = {
@@ -201,10 +226,12 @@ RULES: dict[str, Callable[[_Builder, Any, list[Tensor], Shape], Tensor]] = {
     "LayerNormalization": _layer_norm,
     "Normalization": _normalization,
     "Rescaling": lambda b, layer, xs, shape: _affine(b, xs[0], layer.scale, layer.offset),
-    "MaxPooling1D": _pool,
-    "AveragePooling1D": _pool,
-    "GlobalMaxPooling1D": _global_pool,
-    "GlobalAveragePooling1D": _global_pool,
+    "Conv2D": _conv2d,
+    "DepthwiseConv2D": _conv2d,
+    "SeparableConv2D": _separable,
+    "ZeroPadding2D": _pad2d,
+    **{f"{kind}Pooling{rank}D": _pool for kind in ("Max", "Average") for rank in (1, 2)},
+    **{f"Global{kind}Pooling{rank}D": _global_pool for kind in ("Max", "Average") for rank in (1, 2)},
     "LSTM": _recurrent,
     "GRU": _recurrent,
     "Bidirectional": _bidirectional,

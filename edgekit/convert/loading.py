@@ -8,6 +8,7 @@ from typing import Any
 
 from edgekit.errors import EdgekitError, gist, listing
 from edgekit.quiet import import_keras
+from edgekit.sources.tflite_model import TfliteModel
 
 _KERAS_SUFFIXES = (".keras", ".h5", ".hdf5")
 _TRUST = "if you trust the file, pass --trust-pickle"
@@ -35,7 +36,11 @@ def is_keras(source: object) -> bool:
     return "keras" in libraries
 
 
-def holds_network(source: Any) -> bool:
+def is_network(source: object) -> bool:
+    return isinstance(source, TfliteModel) or is_keras(source)
+
+
+def holds_keras(source: Any) -> bool:
     """Without opening it."""
     if not is_path(source):
         return is_keras(source)
@@ -91,6 +96,7 @@ def _pickle(path: Path, trusted: bool) -> Any:
 
 _LOADERS: dict[str, Callable[[Path, bool], Any]] = {
     **dict.fromkeys(_KERAS_SUFFIXES, _keras),
+    ".tflite": lambda path, trusted: TfliteModel.read(path),
     ".skops": _skops,
     **dict.fromkeys((".json", ".ubj"), _xgboost),
     **dict.fromkeys((".pkl", ".pickle", ".joblib"), _pickle),

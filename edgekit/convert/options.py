@@ -8,11 +8,14 @@ from edgekit.formats.records import option
 
 @dataclass(frozen=True)
 class Options:
-    device: str = option("host", "The device that the bundle is for.")
+    device: str = option("host", "A name from `edgekit devices`, or a .toml profile.")
     objective: Literal["latency", "size"] = option("latency", "What to choose by among candidates that pass.")
     engine: Literal["auto", "native", "litert"] = option("auto", "Generated C, or .tflite on LiteRT.")
     precision: Literal["auto", "float32", "float16", "dynamic", "int16", "int8"] = option("auto", "Of the networks.")
     trees: Literal["auto", "packed", "m2cgen"] = option("auto", "Node tables, or if/else C.")
+    max_flash: str | int | None = option(None, "For the model on a microcontroller, such as 200KB.")
+    max_ram: str | int | None = option(None, "Likewise.")
+    shrink: bool = option(False, "Drop trees until they fit, within the gate.")
     max_m2cgen_nodes: int = option(100_000, "The largest tree head that is also written as m2cgen C.")
 
     max_tree_error: float = option(1e-5, "Gate: of preprocessing and trees, over the size of their outputs.")

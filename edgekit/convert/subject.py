@@ -1,6 +1,7 @@
 """What is being converted: the pipeline, its networks, and the source's answers on check data."""
 
 import logging
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,18 +12,18 @@ import numpy as np
 from edgekit.convert import importing, keras_layers
 from edgekit.convert.class_names import name_classes
 from edgekit.convert.data import Data, divide
-from edgekit.convert.emit.program import emit
 from edgekit.convert.ir import Member, Pipeline
 from edgekit.convert.loading import load_object
 from edgekit.convert.probes import probe_rows
 from edgekit.convert.workshop import Workshop
 from edgekit.errors import EdgekitError, InputError, gist
 from edgekit.formats.run_folder import DATA_FILE, RUN, Evidence, Trace
-from edgekit.formats.schema import Label
+from edgekit.formats.schema import Label, join
 from edgekit.formats.trees import Ensemble
 from edgekit.sources.chain import Head
 from edgekit.sources.networks import declared_shapes
 from edgekit.sources.original import Original, vote_shares
+from edgekit.sources.tflite_model import TfliteModel
 
 log = logging.getLogger(__name__)
 _RANDOM_VALUES = 5_000_000
@@ -36,6 +37,15 @@ class Subject:
     check_data: str  # what the check samples are
     synthetic: bool = False
     originals: Sequence[Original] = ()  # a run folder has only their recorded answers
+
+    @property
+    def is_tflite(self) -> bool:
+        return any(isinstance(network, TfliteModel) for network in self.networks)
+
+    @property
+    def given_precision(self) -> str:
+        """Of .tflite sources."""
+        return max((network.precision for network in self.networks), key=lambda precision: precision != "float32")
 
     @property
     def expected(self) -> np.ndarray:
@@ -62,7 +72,7 @@ def from_run_folder(path: Path) -> Subject:
     return Subject(Pipeline(stored.schema, stored.task, tuple(members)), networks, evidence, "held-back samples")
 
 
-def _random_samples(pipeline: Pipeline) -> np.ndarray:
+def synthetic_samples(pipeline: Pipeline) -> np.ndarray:
     schema, first = pipeline.schema, pipeline.members[0]
     count = max(8, min(1000, _RANDOM_VALUES // schema.size))
     if first.head and not first.graph:
@@ -70,12 +80,24 @@ def _random_samples(pipeline: Pipeline) -> np.ndarray:
     if first.preprocessing:
         rows = count * schema.size // first.preprocessing.width
         return probe_rows(first.preprocessing, None, rows).reshape(count, -1)
-    return np.random.default_rng(0).standard_normal((count, schema.size), np.float32)
+    generator = np.random.default_rng(0)
+    if schema.image:
+        return generator.uniform(0, 255, (count, schema.size)).astype(np.float32)
+    if schema.quantization:  # from faint to loud, since loud inputs alone would saturate the outputs
+        noise = [
+            generator.normal(size=(count, math.prod(shape))) * generator.uniform(2, 50, (count, 1))
+            for shape in schema.shapes
+        ]
+        scaled = zip(noise, schema.quantization, strict=True)
+        return join(
+            [(np.clip(np.rint(x) + zero / 2, -128, 127).round() - zero) * scale for x, (scale, zero) in scaled]
+        ).astype(np.float32)
+    return generator.standard_normal((count, schema.size), np.float32)
 
 
 def _accepted(pipeline: Pipeline, x: np.ndarray, shop: Workshop, report: bool) -> np.ndarray:
     """The source raises on, or the converter crashes on, a sample with an infinity; such samples are left out."""
-    model = shop.open(pipeline, shop.build(emit(pipeline, None, "packed")), None if pipeline.graphs else "native")
+    model = shop.open(pipeline, shop.build(shop.emit(pipeline, None, "packed")), None if pipeline.graphs else "native")
     _, refused = model.runner.run(x)
     if refused.any():
         why = model.refusal(x[refused.argmax()])
@@ -98,7 +120,7 @@ def from_objects(
     sources: Sequence[Original], data: Data | None, classes: Sequence[Label] | None, needed: int, shop: Workshop
 ) -> Subject:
     pipeline = importing.lower(sources, data)
-    x, y = data.read(pipeline.schema) if data else (_random_samples(pipeline), None)
+    x, y = data.read(pipeline.schema) if data else (synthetic_samples(pipeline), None)
     accepted = _accepted(pipeline, x, shop, report=bool(data))
     if not accepted.all():
         x, y = x[accepted], None if y is None else y[accepted]

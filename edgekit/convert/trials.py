@@ -1,128 +1,80 @@
-"""Build the candidates, run each from its written files, and judge it."""
+"""Run a candidate from its written files, judge it and time it."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor, Future
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
-import numpy as np
-
-from edgekit.convert import gate, tflite_forms
-from edgekit.convert.emit.program import Source, emit
+from edgekit.convert import gate
+from edgekit.convert.emit.program import Source
 from edgekit.convert.options import Options
 from edgekit.convert.subject import Subject
-from edgekit.convert.tflite import Converter
-from edgekit.convert.workshop import Workshop, with_tflites
+from edgekit.convert.workshop import Workshop
+from edgekit.device_profiles.devices import from_host_time
 from edgekit.edge_runtime.model import Model
+from edgekit.edge_runtime.profiler import as_inputs
 from edgekit.edge_runtime.timing import interleaved
-from edgekit.errors import EdgekitError, gist
-from edgekit.formats.bundle import Candidate, Figure, Program, Tflite
-from edgekit.formats.schema import split
+from edgekit.errors import EdgekitError
+from edgekit.formats.bundle import Candidate, Device, Figure, Program
 from edgekit.report import words
 
 log = logging.getLogger(__name__)
-# Native integer kernels take 16-bit inputs, scaled anew for each sample, and int16 or int8 weights.
-NATIVE_WEIGHTS = {"float32": "float32", "int16": "int16", "int8": "int8", "dynamic": "int8"}
-_SCHEMES = {"float32": "", "int16": "w16a16", "int8": "w8a16"}
 _TIMED_SAMPLES = 1000
-
-
-@dataclass(frozen=True)
-class Trial:
-    candidate: Candidate
-    source: Source | None = None
-    program: Program | None = None
-    model: Model | None = None
-
-    @property
-    def passed(self) -> bool:
-        return not self.candidate.rejected
-
-    def having(self, **changes: object) -> "Trial":
-        return replace(self, candidate=replace(self.candidate, **changes))  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True)
 class Plan:
     candidate: Candidate
     build: Callable[[], tuple[Source, Program]]  # waits for work that has already begun
+    exact: bool  # it changes no weight, so it must give the source's own values
 
 
-def native_plan(subject: Subject, precision: str, emitter: str, shop: Workshop, pool: Executor) -> Plan:
-    def build() -> tuple[Source, Program]:
-        source = emit(subject.pipeline, NATIVE_WEIGHTS.get(precision), emitter)
-        return source, shop.build(source)
+@dataclass(frozen=True)
+class Trial:
+    candidate: Candidate
+    exact: bool = False
+    source: Source | None = None
+    program: Program | None = None
+    model: Model | None = None
 
-    variant = _SCHEMES[NATIVE_WEIGHTS[precision]] if subject.networks else emitter
-    return Plan(Candidate("native", precision, variant), pool.submit(build).result)
+    @property
+    def passed(self) -> bool:
+        return self.candidate.passed
 
-
-class LitertPlans:
-    """Traces networks in the calling thread and queues their conversion for the child process."""
-
-    def __init__(self, subject: Subject, emitter: str, shop: Workshop, converter: Converter, queue: Executor) -> None:
-        self._subject, self._shop, self._converter, self._queue = subject, shop, converter, queue
-        self.source = emit(subject.pipeline, None, emitter)
-        self.program = shop.build(self.source)
-        self._shapes = [[tensor.shape for tensor in graph.inputs] for graph in subject.pipeline.graphs]
-        self._jobs: dict[str, Future[Tflite]] = {}
-        traced = shop.open(subject.pipeline, self.program, None).runner.trace(subject.evidence.calibration)
-        for i, (inputs, _) in enumerate(traced):
-            np.savez(self._calibration(i), *split(inputs, self._shapes[i]))
-
-    def _calibration(self, network: int) -> Path:
-        return self._shop.folder / f"calibration_{network}.npz"
-
-    def _job(self, network: int, precision: str, form: tflite_forms.Form) -> Future[Tflite]:
-        saved = self._shop.folder / f"saved_{network}_{form.recurrence}_{form.integer}"
-        name = "_".join(filter(None, [f"network_{network}", precision, form.recurrence])) + ".tflite"
-        if name not in self._jobs:
-            try:
-                if not saved.exists():
-                    tflite_forms.save(self._subject.networks[network], self._shapes[network], form, saved)
-                arguments = (saved, form.recurrence, precision, self._calibration(network), self._shop.folder / name)
-                self._jobs[name] = self._queue.submit(self._converter.convert, *arguments)
-            except Exception as error:  # tracing runs the user's layers, which may raise anything
-                self._jobs[name] = Future()
-                self._jobs[name].set_exception(EdgekitError(f"TensorFlow cannot trace this form: {gist(error)}"))
-        return self._jobs[name]
-
-    def plans(self, precisions: Sequence[str]) -> Iterator[Plan]:
-        """In a vote, a member that lacks a form takes part with another of the same precision."""
-        pairs = zip(self._subject.networks, self._shapes, strict=True)
-        offers = [tflite_forms.variants(network, shapes, precisions) for network, shapes in pairs]
-        wanted = dict.fromkeys((p, form.recurrence) for own in offers for p, form in own)
-        any_recurrent = any(recurrence for _, recurrence in wanted)
-        for precision, recurrence in wanted:
-            forms = [{form.recurrence: form for p, form in own if p == precision} for own in offers]
-            if all(forms) and (recurrence or not any_recurrent):
-                chosen = [own.get(recurrence) or next(iter(own.values())) for own in forms]
-                jobs = [self._job(i, precision, form) for i, form in enumerate(chosen)]
-                yield Plan(Candidate("litert", precision, recurrence), self._builder(jobs))
-
-    def _builder(self, jobs: list[Future[Tflite]]) -> Callable[[], tuple[Source, Program]]:
-        return lambda: (self.source, with_tflites(self.program, [job.result() for job in jobs]))
+    def having(self, **changes: object) -> "Trial":
+        return replace(self, candidate=replace(self.candidate, **changes))  # type: ignore[arg-type]
 
 
-def judge(subject: Subject, model: Model, quantized: bool, options: Options) -> tuple[Figure, ...]:
+def _network_figures(subject: Subject, model: Model, options: Options) -> list[Figure]:
+    evidence, figures = subject.evidence, []
+    members = [(m, t) for m, t in zip(subject.pipeline.members, evidence.traces, strict=True) if m.graph]
+    for (member, trace), (inputs, outputs) in zip(members, model.runner.trace(evidence.check), strict=True):
+        assert member.graph and trace.network_inputs is not None and trace.network_outputs is not None
+        ends = member.graph.outputs
+        if member.preprocessing and not member.graph.inputs[0].scale:
+            figures.append(gate.exact("preprocessing", trace.network_inputs, inputs, options))
+        if all(y.scale for y in ends):
+            figures.append(gate.steps([y.scale for y in ends for _ in range(y.size)], trace.network_outputs, outputs))
+        else:
+            figures.append(
+                gate.float_network("network", [y.shape for y in ends], trace.network_outputs, outputs, options)
+            )
+    return figures
+
+
+def judge(subject: Subject, model: Model, exact: bool, options: Options) -> tuple[Figure, ...]:
     pipeline, evidence, expected = subject.pipeline, subject.evidence, subject.expected
     found, refused = model.runner.run(evidence.check)
     if figures := gate.refusals(refused):
         return tuple(figures)
-    if pipeline.graphs and not quantized:
-        members = [(m, t) for m, t in zip(pipeline.members, evidence.traces, strict=True) if m.graph]
-        for (member, trace), (inputs, outputs) in zip(members, model.runner.trace(evidence.check), strict=True):
-            assert member.graph and trace.network_inputs is not None and trace.network_outputs is not None
-            if member.preprocessing:
-                figures.append(gate.exact("preprocessing", trace.network_inputs, inputs, options))
-            shapes = [tensor.shape for tensor in member.graph.outputs]
-            figures.append(gate.float_network("network", shapes, trace.network_outputs, outputs, options))
-    if not pipeline.graphs:
-        figures.append(gate.exact("tree", expected, found, options))
+    if exact:
+        figures += (
+            _network_figures(subject, model, options)
+            if pipeline.graphs
+            else [gate.exact("tree", expected, found, options)]
+        )
     if pipeline.task.classes:
         figures += gate.labels(pipeline.task, expected, found, evidence.truth, options, evidence.families)
-    elif quantized or (pipeline.graphs and pipeline.heads):
+    elif not exact or (pipeline.graphs and pipeline.heads):
         figures.append(gate.values(pipeline.task, expected, found, options))
     return tuple(figures)
 
@@ -131,31 +83,27 @@ def rejection(figures: Sequence[Figure]) -> str:
     return "; ".join([words.failure(figure) for figure in figures if not figure.passed][:2])
 
 
-def is_quantized(candidate: Candidate) -> bool:
-    return candidate.precision not in ("float32", "exact")
-
-
 def attempt(subject: Subject, plan: Plan, options: Options, shop: Workshop) -> Trial:
     log.info(f"Checking {plan.candidate.name}")
     try:
         source, program = plan.build()
         model = shop.open(subject.pipeline, program, plan.candidate.engine)
-        figures = judge(subject, model, is_quantized(plan.candidate), options)
+        figures = judge(subject, model, plan.exact, options)
     except EdgekitError as error:
         return Trial(plan.candidate).having(rejected=str(error))
-    trial = Trial(plan.candidate, source, program, model)
+    trial = Trial(plan.candidate, plan.exact, source, program, model)
     return trial.having(size_bytes=shop.size(program), figures=figures, rejected=rejection(figures))
 
 
-def timed(subject: Subject, trials: Sequence[Trial]) -> list[Trial]:
-    """One sample at a time through the Python call, as users will make it."""
-    rows, schema = subject.evidence.check[:_TIMED_SAMPLES], subject.pipeline.schema
-    samples = [parts if len(parts) > 1 else parts[0] for parts in (split(row, schema.shapes) for row in rows)]
-    calls = {}
-    for i, trial in enumerate(trials):
-        if trial.model and not any(figure.name == gate.REFUSALS for figure in trial.candidate.figures):
-            calls[i] = (trial.model, samples)
-    times = dict(zip(calls, interleaved(list(calls.values())), strict=True))
+def timed(subject: Subject, trials: Sequence[Trial], device: Device) -> list[Trial]:
+    """One sample at a time through the Python call, as users will make it; scaled for another device."""
+    samples = [as_inputs(row, subject.pipeline.schema) for row in subject.evidence.check[:_TIMED_SAMPLES]]
+    calls = {
+        i: (trial.model, samples)
+        for i, trial in enumerate(trials)
+        if trial.model and not any(figure.name == gate.REFUSALS for figure in trial.candidate.figures)
+    }
+    times = {i: from_host_time(device, time) for i, time in zip(calls, interleaved(list(calls.values())), strict=True)}
     return [trial.having(latency_us=times.get(i)) for i, trial in enumerate(trials)]
 
 

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from edgekit.convert.emit.program import Source
+from edgekit.convert.emit.program import Source, emit
 from edgekit.convert.ir import Pipeline
-from edgekit.device_profiles import Level, host_has, host_platform, levels_of
+from edgekit.device_profiles.devices import levels_for, load_device
+from edgekit.device_profiles.targets import Level, host_has, host_platform, levels_of
 from edgekit.edge_runtime.model import Model
 from edgekit.edge_runtime.runner import Runner
-from edgekit.formats.bundle import Engine, Library, Program, Tflite
+from edgekit.formats.bundle import Device, Engine, Library, Program, Tflite
 from edgekit.quiet import muted
 from edgekit.toolchain.compiler import Compiler
 
@@ -23,10 +24,22 @@ def host_levels() -> list[Level]:
 class Workshop:
     folder: Path
     compiler: Compiler
+    device: Device
 
     @staticmethod
-    def at(folder: Path) -> "Workshop":
-        return Workshop(folder, Compiler(folder))
+    def at(folder: Path, device: str = "host") -> "Workshop":
+        return Workshop(folder, Compiler(folder), load_device(device))
+
+    @property
+    def levels(self) -> list[Level]:
+        return levels_for(self.device)
+
+    @property
+    def compact(self) -> bool:
+        return self.levels[0].microcontroller
+
+    def emit(self, pipeline: Pipeline, precision: str | None, emitter: str) -> Source:
+        return emit(pipeline, precision, emitter, self.levels[0] if self.compact else None)
 
     def build(self, source: Source, levels: Sequence[Level] = (), optimize: str = "-O3") -> Program:
         """By default, for this machine's best level alone."""
@@ -34,7 +47,7 @@ class Workshop:
             Library(self.compiler.library(source.files, level, optimize).name, level.platform, level.name, level.needs)
             for level in levels or host_levels()[:1]
         )
-        return Program(source.context_bytes, libraries, source.networks, source.native)
+        return replace(source.program, libraries=libraries)
 
     def open(self, pipeline: Pipeline, program: Program, engine: Engine | None) -> Model:
         runner = Runner(program, engine, self.folder.joinpath, pipeline.task.size)

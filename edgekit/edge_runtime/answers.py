@@ -1,7 +1,7 @@
 """Run a model over an input file, with one result for every row."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TextIO
@@ -30,11 +30,11 @@ class Tally:
 
 
 def _answer(
-    model: Model, path: Path, tally: Tally, label: str | None = None, labelled: bool = False
+    model: Model, batches: Iterable[Batch], path: object, tally: Tally
 ) -> Iterator[tuple[Batch, np.ndarray, np.ndarray]]:
     """Each batch with the status and the outputs of every row; outputs are NaN where there is no answer."""
-    schema = replace(model.schema, label=label or model.schema.label)
-    for batch in read_batches(path, schema, labelled):
+    schema = model.schema
+    for batch in batches:
         answers, refused = model.runner.run(batch.x)
         status, outputs = np.full(batch.count, WAITING), np.full((batch.count, model.task.size), np.nan, np.float32)
         status[batch.ready] = np.where(refused, INVALID, np.where(batch.irregular, REPAIRED, OK))
@@ -62,7 +62,12 @@ def cell(value: object) -> str:
     return '"' + text.replace('"', '""') + '"' if any(mark in text for mark in ',;"\t\r\n') else text
 
 
-def write_csv(model: Model, path: Path, sink: TextIO, label: str | None = None) -> Tally:
+def read(model: Model, path: Path, label: str | None = None, labelled: bool = False) -> Iterator[Batch]:
+    label = label or model.schema.label or ("label" if labelled else None)
+    return read_batches(path, replace(model.schema, label=label), labelled)
+
+
+def write_csv(model: Model, batches: Iterable[Batch], path: object, sink: TextIO) -> Tally:
     task, tally = model.task, Tally()
     if task.classes:
         heading = ["label", *(cell(f"p_{name}") for name in task.classes)]
@@ -70,7 +75,7 @@ def write_csv(model: Model, path: Path, sink: TextIO, label: str | None = None) 
         heading = ["value"] if task.size == 1 else [f"value_{i}" for i in range(task.size)]
     labels, statuses = np.array([cell(name) for name in task.classes], object), np.array(STATUSES, object)
     done = 0
-    for batch, status, outputs in _answer(model, path, tally, label):
+    for batch, status, outputs in _answer(model, batches, path, tally):
         columns = [range(done + 1, done + batch.count + 1), statuses[status].tolist()]
         if batch.names is not None:
             columns.append(list(map(cell, batch.names)))
@@ -94,7 +99,7 @@ def write_csv(model: Model, path: Path, sink: TextIO, label: str | None = None) 
 def evaluate(model: Model, path: Path, label: str | None = None) -> tuple[dict[str, Any], Tally]:
     """Metrics over the rows that have both an answer and a label."""
     tally, found, truths = Tally(), [], []
-    for batch, status, outputs in _answer(model, path, tally, label or model.schema.label or "label", labelled=True):
+    for batch, status, outputs in _answer(model, read(model, path, label, labelled=True), path, tally):
         if not len(batch.ready):
             continue
         if batch.labels is None:

@@ -9,16 +9,17 @@ from edgekit.errors import EdgekitError, InputError, gist
 from edgekit.formats.bundle import Tflite
 
 
-def open_interpreter(content: bytes, threads: int = 1) -> Any:
+def open_interpreter(content: bytes, threads: int = 1, reference: bool = False) -> Any:
     try:
-        from ai_edge_litert.interpreter import Interpreter
+        from ai_edge_litert.interpreter import Interpreter, OpResolverType
     except ImportError:
         try:
-            from tflite_runtime.interpreter import Interpreter
+            from tflite_runtime.interpreter import Interpreter, OpResolverType
         except ImportError:
             raise EdgekitError("the litert engine needs the package ai-edge-litert, which is not installed") from None
+    kernels = OpResolverType.BUILTIN_REF if reference else OpResolverType.AUTO
     try:
-        interpreter = Interpreter(model_content=content, num_threads=threads)
+        interpreter = Interpreter(model_content=content, num_threads=threads, experimental_op_resolver_type=kernels)
         interpreter.allocate_tensors()
     except (RuntimeError, ValueError) as error:
         raise EdgekitError(f"LiteRT cannot load the network: {gist(error)}") from None
@@ -28,7 +29,7 @@ def open_interpreter(content: bytes, threads: int = 1) -> Any:
 def bind(
     tflite: Tflite, content: bytes, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray], threads: int
 ) -> Callable[[], None]:
-    interpreter = open_interpreter(content, threads)
+    interpreter = open_interpreter(content, threads, tflite.reference)
     feeds = list(zip(tflite.inputs, inputs, strict=True))
     results = list(zip(tflite.outputs, outputs, strict=True))
     keeps_state = tflite.form == "fused"

@@ -10,6 +10,7 @@ import numpy as np
 from numpy import ndarray
 
 from edgekit.edge_runtime.runner import Runner
+from edgekit.edge_runtime.tuning import preferred_engine
 from edgekit.errors import EdgekitError, InputError, listing
 from edgekit.formats.arrays import flatten
 from edgekit.formats.bundle import BUNDLE, C_INTERFACE
@@ -92,7 +93,9 @@ def open_model(path: str | os.PathLike[str], engine: Any = None, threads: int = 
     manifest = bundle.record
     if manifest.interface != C_INTERFACE:
         raise EdgekitError(f"{path} has C interface {manifest.interface}, not {C_INTERFACE}; upgrade edgekit")
-    engine = manifest.engine if engine in (None, "auto") else engine
+    if engine in (None, "auto"):
+        tuned = preferred_engine(bundle.path)
+        engine = tuned if tuned in manifest.program.engines else manifest.engine
     if engine not in manifest.program.engines:
         raise EdgekitError(f"{path} has no {engine!r} engine; it has {listing(manifest.program.engines)}")
     if threads < 1:

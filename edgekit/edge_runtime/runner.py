@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from edgekit.device_profiles import host_has, host_platform
+from edgekit.device_profiles.targets import host_has, host_platform
 from edgekit.edge_runtime import litert
 from edgekit.errors import EdgekitError, listing
 from edgekit.formats.bundle import Engine, Library, Program, Slot
@@ -84,7 +84,9 @@ class Runner:
         seen: list[tuple[list[np.ndarray], list[np.ndarray]]] = [([], []) for _ in context.ends]
 
         def watch(network: int, end: int) -> None:
-            seen[network][end].append(join(context.ends[network][end]).copy())
+            own = self.program.networks[network]
+            pairs = zip(context.ends[network][end], (own.inputs, own.outputs)[end], strict=True)
+            seen[network][end].append(join([(view.astype(np.float32) - s.zero) * (s.scale or 1) for view, s in pairs]))
 
         for row in rows:
             context.stepwise(row.tobytes(), int(rows.dtype == np.float64), watch)
@@ -102,7 +104,7 @@ class Context:
         self._y_pointer, self._step = _pointer(self.y), runner.library.ek_step
 
         def views(slots: tuple[Slot, ...]) -> list[np.ndarray]:
-            return [memory[s.offset : s.offset + math.prod(s.shape)].reshape(1, *s.shape) for s in slots]
+            return [memory[s.offset :].view(s.dtype)[: math.prod(s.shape)].reshape(1, *s.shape) for s in slots]
 
         self.ends = [(views(network.inputs), views(network.outputs)) for network in runner.program.networks]
         self._networks: list[Callable[[], Any]] = [self._network(runner, i) for i in range(len(self.ends))]
@@ -132,3 +134,8 @@ class Context:
             if watch:
                 watch(i, 1)
         return step(pointer, 2 * len(self._networks), x, wide, y)
+
+    def from_network(self) -> None:
+        """Run a lone network on the inputs that are in place, and what follows it."""
+        self._networks[0]()
+        self._step(self.pointer, 2, None, 0, self._y_pointer)

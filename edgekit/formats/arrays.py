@@ -11,12 +11,13 @@ from edgekit.formats.schema import UNSEEN, Column, Schema, Shape, join, match_la
 
 def flatten(x: Any, schema: Schema) -> tuple[np.ndarray, bool]:
     """Contiguous float32 or float64 rows, one per sample, and whether `x` had a batch axis."""
-    if len(schema.shapes) == 1:
-        parts = [_numeric(x, schema.columns)]
-    elif isinstance(x, list | tuple) and len(x) == len(schema.shapes):
-        parts = [_numeric(part, ()) for part in x]
-    else:
+    given = [x] if len(schema.shapes) == 1 else x
+    if not isinstance(given, list | tuple) or len(given) != len(schema.shapes):
         raise InputError(f"the model has {len(schema.shapes)} inputs: pass a list with shapes {schema.shapes}")
+    parts = [_numeric(part, schema.columns) for part in given]
+    for i, (scale, zero) in enumerate(schema.quantization):
+        if getattr(given[i], "dtype", None) == np.int8:
+            parts[i] = (parts[i] - zero) * scale
     leading = {_batch_shape(part, shape) for part, shape in zip(parts, schema.shapes, strict=True)}
     if len(leading) > 1:
         raise InputError(f"the inputs differ in their number of samples: {listing(p.shape for p in parts)}")

@@ -7,7 +7,30 @@ from edgekit.formats.folder import Format
 from edgekit.formats.schema import Schema, Shape, Task
 
 C_INTERFACE = 1  # of the functions that a bundle's libraries export
+SAMPLES_FILE = "samples.npy"  # synthetic inputs
+TUNING_FILE = "tuning.json"
+MICRO_PRECISIONS = ("float32", "int8", "int16")  # TFLite Micro has no float16 or dynamic-range kernels
 Engine = Literal["native", "litert"]
+
+
+@dataclass(frozen=True)
+class Device:
+    name: str
+    target: str  # a platform of device_profiles.targets
+    description: str = ""
+    core: str = ""
+    mhz: float | None = None
+    ram_bytes: int | None = None
+    flash_bytes: int | None = None  # of a microcontroller
+    macs_per_cycle: float | None = None  # of one core at float32, for the cost estimate
+    source: str = ""  # of these figures
+
+
+@dataclass(frozen=True)
+class Operation:
+    name: str
+    stage: str
+    bytes: int  # of its constants
 
 
 @dataclass(frozen=True)
@@ -24,6 +47,9 @@ class Slot:
 
     offset: int
     shape: Shape
+    dtype: Literal["float32", "int8"] = "float32"
+    scale: float | None = None  # of int8: a value is scale * (stored - zero)
+    zero: int = 0
 
 
 @dataclass(frozen=True)
@@ -33,11 +59,11 @@ class Tflite:
     form: str  # of its recurrent layers: unrolled, loop or fused; empty without any
     inputs: tuple[int, ...]  # tensor indices in the source's order, which the converter does not keep
     outputs: tuple[int, ...]
+    reference: bool = False  # run on LiteRT's plain kernels
 
     @property
     def suits_micro(self) -> bool:
-        """TFLite Micro has no float16 or dynamic-range kernels."""
-        return self.precision in ("float32", "int8", "int16")
+        return self.precision in MICRO_PRECISIONS
 
 
 @dataclass(frozen=True)
@@ -56,6 +82,8 @@ class Program:
     libraries: tuple[Library, ...]  # best first
     networks: tuple[Network, ...]
     native: bool  # whether the libraries can run the networks themselves
+    operations: tuple[Operation, ...]
+    members: int
 
     @property
     def engines(self) -> tuple[Engine, ...]:
@@ -82,11 +110,16 @@ class Candidate:
     engine: Engine
     precision: str
     variant: str = ""
-    size_bytes: int | None = None
+    size_bytes: int | None = None  # on a microcontroller, of flash
     latency_us: float | None = None
+    ram_bytes: int | None = None  # on a microcontroller
     figures: tuple[Figure, ...] = ()
     rejected: str = ""  # why; empty if it passed
     chosen: bool = False
+
+    @property
+    def passed(self) -> bool:
+        return not self.rejected
 
     @property
     def name(self) -> str:
@@ -98,7 +131,7 @@ class Manifest:
     interface: int
     schema: Schema
     task: Task
-    device: str
+    device: Device
     engine: Engine
     program: Program
     stages: tuple[str, ...]  # the pipeline in words
@@ -113,4 +146,4 @@ class Manifest:
         return next(candidate for candidate in self.candidates if candidate.chosen)
 
 
-BUNDLE = Format("bundle", "manifest.json", 1, Manifest)
+BUNDLE = Format("bundle", "manifest.json", 1, Manifest, unlisted=(TUNING_FILE,))

@@ -54,6 +54,7 @@ class Format(Generic[T]):
     index: str
     version: int
     record: type[T]
+    unlisted: tuple[str, ...] = ()  # files that edgekit adds later
 
     def open(self, folder: Path) -> Folder[T]:
         index = self._read(folder)
@@ -84,7 +85,7 @@ class Format(Generic[T]):
         if not target.exists() or (target.is_dir() and not any(target.iterdir())):
             return
         try:
-            ours = {self.index, *self._read(target)["files"]}
+            ours = {self.index, *self.unlisted, *self._read(target)["files"]}
         except EdgekitError:
             raise EdgekitError(f"{target} exists and is not a {self.noun}; choose another output") from None
         if foreign := [name for name in _contents(target) if name not in ours]:

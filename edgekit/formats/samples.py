@@ -61,7 +61,7 @@ def read_batches(path: Path, schema: Schema, labelled: bool = False) -> Iterator
         yield from _image_batches(path, schema, labelled)
     else:
         with open_table(path, schema.names, schema.flows) as table:
-            yield from _table_batches(read_rows(table, schema, labelled), schema)
+            yield from table_batches(table, schema, labelled)
 
 
 def read_arrays(path: Path) -> tuple[np.ndarray | list[np.ndarray], np.ndarray | None]:
@@ -110,7 +110,7 @@ def _image_batches(path: Path, schema: Schema, labelled: bool) -> Iterator[Batch
     for file in images.list_images(path):
         label = images.class_of(file, path) if labelled else ""
         try:
-            batch = array_batch(images.read_image(file, schema.shapes[0]), None, schema)
+            batch = array_batch(images.decode(file.read_bytes(), str(file), schema.shapes[0]), None, schema)
             batch = replace(batch, labels=np.array([label]) if label else None)
         except InputError as error:
             nothing = np.empty(0, np.intp)
@@ -165,10 +165,10 @@ def read_rows(table: Table, schema: Schema, labelled: bool) -> Iterator[Rows]:
         yield Rows(values, usable, times, stamps, None if label is None else texts[label], faults)
 
 
-def _table_batches(blocks: Iterator[Rows], schema: Schema) -> Iterator[Batch]:
+def table_batches(table: Table, schema: Schema, labelled: bool = False) -> Iterator[Batch]:
     length = schema.window or 1
     values, usable, times = np.empty((0, schema.width)), np.empty(0, bool), np.empty(0)
-    for rows in blocks:
+    for rows in read_rows(table, schema, labelled):
         kept = min(length - 1, len(values))  # the next windows reach back into the last block
         values = np.concatenate([values[len(values) - kept :], rows.values])
         usable = np.concatenate([usable[len(usable) - kept :], rows.usable])

@@ -36,6 +36,7 @@ class Schema:
     period: float | None = None  # the usual step of that column
     label: str | None = None  # the column that `evaluate` reads by default
     image: bool = False  # samples are pixels from 0 to 255, so image files can be read
+    quantization: tuple[tuple[float, ...], ...] = ()  # (scale, zero) of each input, where it may also come as int8
     flows: bool = False  # rows are network flows, whose columns go by several names
 
     @property

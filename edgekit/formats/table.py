@@ -20,6 +20,7 @@ import pandas as pd
 
 from edgekit.errors import InputError, gist, listing
 from edgekit.formats.flow_names import REPEATED, UNSW_COLUMNS, flow_name
+from edgekit.formats.schema import Schema
 
 SUFFIXES = (".csv", ".tsv", ".txt")
 _SEPARATORS = (",", ";", "\t", "|")
@@ -101,9 +102,12 @@ class Table:
 
     def blocks(self, numbers: Sequence[int], texts: Sequence[int] = ()) -> Iterator[Block]:
         for chunk in self._chunks:
-            lines, faults = self._regular(chunk)
-            if lines:
-                yield self._parse("\n".join(lines), numbers, texts, faults)
+            try:
+                lines, faults = self._regular(chunk)
+                if lines:
+                    yield self._parse("\n".join(lines), numbers, texts, faults)
+            except (csv.Error, pd.errors.ParserError) as error:
+                raise InputError(f"{self.name} is not a readable table: {gist(error)}") from None
 
     def _regular(self, lines: list[str]) -> tuple[list[str], dict[int, str]]:
         """Drop empty rows and repeated headers, and give every other row the header's width."""
@@ -182,7 +186,10 @@ def _number(cell: str, decimal: str) -> float | None:
 
 
 def _cells(line: str, separator: str) -> list[str]:
-    return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    try:
+        return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    except csv.Error:  # a cell beyond the module's limit, so this is not the separator
+        return [line]
 
 
 def _named_header(
@@ -263,7 +270,8 @@ def open_table(path: Path, wanted: Sequence[str] = (), flows: bool = False) -> I
     with contextlib.ExitStack() as stack:
         opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
         stream = sys.stdin.buffer if live else stack.enter_context(opener(path, "rb"))
-        try:
-            yield Table(name, _line_chunks(stream, name, live), wanted, flows)
-        except (csv.Error, pd.errors.ParserError) as error:
-            raise InputError(f"{name} is not a readable table: {gist(error)}") from None
+        yield Table(name, _line_chunks(stream, name, live), wanted, flows)
+
+
+def table_from_bytes(name: str, content: bytes, schema: Schema) -> Table:
+    return Table(name, _line_chunks(io.BytesIO(content), name, live=False), schema.names, schema.flows)

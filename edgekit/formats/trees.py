@@ -54,6 +54,14 @@ class Ensemble:
     def outputs(self) -> int:
         return 2 if self.link in ("logistic", "step") else len(self.base)
 
+    def first(self, share: float) -> "Ensemble":
+        """That share of the trees, in whole rounds."""
+        turn = len(self.base) // self.value.shape[1]
+        count = turn * max(1, int(share * len(self.roots) / turn))
+        end = self.roots[count] if count < len(self.roots) else self.nodes
+        by_node = ("left", "right", "feature", "threshold", "missing_left", "value", "category_set")
+        return dataclasses.replace(self, roots=self.roots[:count], **{n: getattr(self, n)[:end] for n in by_node})
+
     def save(self, path: Path) -> None:
         np.savez_compressed(path, **vars(self))
 

@@ -1,10 +1,12 @@
 """Render the HTML reports. Each is one file that loads nothing from elsewhere."""
 
+from pathlib import Path
 from typing import Any
 
 import jinja2
 
 from edgekit import __version__
+from edgekit.formats.atomic import staged_file
 from edgekit.report import words
 
 _TEMPLATES = jinja2.Environment(
@@ -14,7 +16,14 @@ _TEMPLATES = jinja2.Environment(
     undefined=jinja2.StrictUndefined,
 )
 _TEMPLATES.globals.update(words=words, version=__version__)
+_TEMPLATES.filters["outcome"] = lambda it: "chosen" if getattr(it, "chosen", False) else "" if it.passed else "failed"
+_SIGNATURE = b"<!doctype html><!-- edgekit -->"
 
 
 def render(page: str, **values: Any) -> str:
     return _TEMPLATES.get_template(f"{page}.html").render(values)
+
+
+def write(path: Path, page: str) -> None:
+    with staged_file(path, _SIGNATURE) as stage:
+        stage.write_text(page, encoding="utf-8")

@@ -12,10 +12,10 @@ _SCORES = {
 }
 
 
-def size(count: int | None) -> str:
+def size(count: float | None) -> str:
     if count is None:
         return ""
-    return f"{count / 1e6:.2f} MB" if count >= 1e6 else f"{count / 1e3:.1f} kB"
+    return f"{count / 1e6:,.{2 if count < 1e8 else 0}f} MB" if count >= 1e6 else f"{count / 1e3:.1f} kB"
 
 
 def duration(microseconds: float | None) -> str:
@@ -48,8 +48,21 @@ def outcome(candidate: Candidate) -> str:
 
 
 def candidate_table(manifest: Manifest) -> Rows:
-    rows = [(c.name, size(c.size_bytes), duration(c.latency_us), agreement(c), outcome(c)) for c in manifest.candidates]
-    return [("Candidate", "Size", f"Latency ({manifest.timing})", "Agreement", "Result"), *rows]
+    board = manifest.device.flash_bytes is not None
+    rows: Rows = [
+        (
+            "Candidate",
+            *(("Flash", "RAM") if board else ("Size",)),
+            f"Latency ({manifest.timing})",
+            "Agreement",
+            "Result",
+        )
+    ]
+    for c in manifest.candidates:
+        rows.append(
+            (c.name, size(c.size_bytes), *[size(c.ram_bytes)] * board, duration(c.latency_us), agreement(c), outcome(c))
+        )
+    return rows
 
 
 def _score(value: float | None) -> str:
@@ -105,3 +118,15 @@ def training_tables(metrics: dict[str, Any]) -> list[tuple[str, Rows]]:
     if "confusion" in metrics["test"]:
         tables.append(("Confusion matrix", confusion_table(metrics["test"])))
     return tables
+
+
+def figure_table(candidate: Candidate) -> Rows:
+    rows: Rows = [("Check", "Value", "95% interval", "Samples", "Limit", "Result")]
+    for f in candidate.figures:
+        interval, result = " to ".join(amount(f, end) for end in f.interval), "passed" if f.passed else "failed"
+        rows.append((f.name, amount(f, f.value), interval, f"{f.samples:,}", amount(f, f.limit), result))
+    return rows
+
+
+def run_name(result: dict[str, Any]) -> str:
+    return f"{result['bundle']} ({result['engine']})"

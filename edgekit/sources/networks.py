@@ -1,4 +1,4 @@
-"""Call a Keras model on flat lists of tensors, and read what its outputs mean."""
+"""Call a Keras or TFLite model on flat lists of tensors, and read what its outputs mean."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,6 +8,7 @@ import numpy as np
 from edgekit.errors import EdgekitError, UnsupportedError, gist
 from edgekit.formats.schema import Shape
 from edgekit.quiet import import_keras
+from edgekit.sources.tflite_model import TfliteModel
 
 _BATCH_VALUES = 1 << 21
 
@@ -22,7 +23,7 @@ def functional(model: Any) -> Any:
 
 def layers_of(model: Any) -> list[Any]:
     """Every layer, those inside nested models and wrappers included."""
-    return list(model._flatten_layers())
+    return [] if isinstance(model, TfliteModel) else list(model._flatten_layers())
 
 
 def check_convertible(model: Any) -> None:
@@ -36,6 +37,8 @@ def check_convertible(model: Any) -> None:
 
 def declared_shapes(model: Any) -> list[tuple[int | None, ...]] | None:
     """Of one sample. None for a subclassed model, and None for an axis of free length."""
+    if isinstance(model, TfliteModel):
+        return list(model.shapes)
     graph = functional(model)
     return None if graph is None else [tuple(symbol.shape[1:]) for symbol in graph.inputs]
 
@@ -52,6 +55,8 @@ def call(model: Any, inputs: Sequence[Any]) -> list[Any]:
 
 
 def answers(model: Any, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+    if isinstance(model, TfliteModel):
+        return model.answers(inputs)
     step = max(1, _BATCH_VALUES // sum(x[0].size for x in inputs))
     batches = []
     for start in range(0, len(inputs[0]), step):
@@ -70,6 +75,8 @@ def probe(model: Any, shapes: Sequence[Shape]) -> list[np.ndarray]:
 
 
 def ends_in_sigmoid(model: Any) -> bool:
+    if isinstance(model, TfliteModel):
+        return model.last_operator == "LOGISTIC"
     graph = functional(model)
     last = graph.outputs[0]._keras_history.operation if graph else model.layers[-1] if model.layers else None
     if functional(last):

@@ -9,10 +9,20 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from edgekit.device_profiles import Level, levels_of
+from edgekit.device_profiles.targets import Level, levels_of
 from edgekit.errors import EdgekitError
 
-_FLAGS = ("-std=c99", "-g0", "-fPIC", "-fvisibility=hidden", "-fno-math-errno", "-fno-sanitize=undefined")
+_FLAGS = ("-std=c99", "-g0", "-fno-math-errno", "-fno-sanitize=undefined", "-fomit-frame-pointer")
+_HOSTED = ("-fPIC", "-fvisibility=hidden", "-DMODEL_FLOAT64=1")
+BARE_METAL = Path(__file__).with_name("bare_metal")
+_FREESTANDING = (
+    "-ffunction-sections",
+    "-fdata-sections",
+    "-fbuiltin",
+    "-fno-unwind-tables",
+    "-isystem",
+    str(BARE_METAL),
+)
 _SUFFIXES = {"linux": ".so", "darwin": ".dylib", "win32": ".dll"}
 
 
@@ -21,8 +31,8 @@ def _digest(*parts: str) -> str:
 
 
 def write_files(folder: Path, files: Mapping[str, str]) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
     for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text, encoding="utf-8", newline="\n")
 
 
@@ -47,6 +57,17 @@ class Compiler:
                 self._run(["-shared", "-s", "-O2", *(path.name for path in objects), "-lm", "-o", name], level)
         return self._folder / name
 
+    def image(self, files: Mapping[str, str], level: Level, entry: str) -> Path:
+        """A bare-metal ELF file with what `entry` needs, and nothing else."""
+        files = {**files, "bare_metal.c": (BARE_METAL / "support.c").read_text("utf-8")}
+        sources = [name for name in sorted(files) if name.endswith(".c") and name != "library.c"]
+        objects = [self._object(name, files, level, "-O2").name for name in sources]
+        name = f"{entry}-{_digest(*objects)}.elf"
+        layout = ["-Wl,--gc-sections", f"-Wl,-e,{entry}", f"-Wl,-T,{BARE_METAL / 'image.ld'}"]
+        with self._locks[name]:
+            self._run(["-O2", "-s", *layout, *objects, "-o", name], level)
+        return self._folder / name
+
     def _object(self, name: str, files: Mapping[str, str], level: Level, optimize: str) -> Path:
         text = files[name]
         if ") {" not in text:  # a file of tables is the same at every level
@@ -57,7 +78,19 @@ class Compiler:
         with self._locks[key]:
             if not target.exists():
                 write_files(self._folder / key, {n: t for n, t in files.items() if n == name or n.endswith(".h")})
-                self._run(["-c", optimize, *_FLAGS, "-fbracket-depth=4096", f"{key}/{name}", "-o", target.name], level)
+                self._run(
+                    [
+                        "-c",
+                        optimize,
+                        *_FLAGS,
+                        *(_FREESTANDING if level.microcontroller else _HOSTED),
+                        "-fbracket-depth=4096",
+                        f"{key}/{name}",
+                        "-o",
+                        target.name,
+                    ],
+                    level,
+                )
         return target
 
     def _run(self, arguments: Sequence[str], level: Level) -> None:

@@ -7,7 +7,6 @@ import numpy as np
 from edgekit.convert.emit.syntax import literal
 from edgekit.convert.emit.writer import Writer, round_up
 
-PANEL = 16  # EK_PANEL
 _SUM_LIMIT = 2**31 - 1
 
 
@@ -25,10 +24,14 @@ def quantize(weights: np.ndarray, precision: str) -> tuple[np.ndarray, np.ndarra
     return integers, peak / levels, min(32767, _SUM_LIMIT // max(worst, 1))
 
 
-def _panels(weights: np.ndarray, per_step: int) -> np.ndarray:
+def packed(w: Writer, weights: np.ndarray) -> np.ndarray:
+    """As ek_panel and the ek_pairs_* primitives expect them."""
     depth, width = weights.shape
-    padded = np.pad(weights, ((0, -depth % per_step), (0, -width % PANEL)))
-    return padded.reshape(-1, per_step, padded.shape[1] // PANEL, PANEL).transpose(2, 0, 3, 1)
+    per_step = 1 if weights.dtype == np.float32 else 2
+    panel = 8 // per_step if w.compact else 16
+    padded = np.pad(weights, ((0, -depth % per_step), (0, -width % panel)))
+    panels = padded.reshape(-1, per_step, padded.shape[1] // panel, panel).transpose(2, 0, 3, 1)
+    return panels.reshape(-1, 2, 2).transpose(0, 2, 1) if w.compact and weights.dtype == np.int8 else panels
 
 
 def matrix(w: Writer, name: str, weights: np.ndarray, bias: np.ndarray | None, precision: str) -> dict[str, Any]:
@@ -36,14 +39,13 @@ def matrix(w: Writer, name: str, weights: np.ndarray, bias: np.ndarray | None, p
     depth, width = weights.shape
 
     def per_output(part: str, values: np.ndarray) -> str:
-        return w.table(f"{name}_{part}", np.pad(values, (0, round_up(width, PANEL) - width)).astype(np.float32))
+        return w.table(f"{name}_{part}", np.pad(values, (0, round_up(width, w.lanes) - width)).astype(np.float32))
 
     fields: dict[str, Any] = {"type": f"EK_{precision.upper()}", "depth": depth, "width": width}
     if precision == "float32":
-        packed = _panels(weights.astype(np.float32), 1)
+        stored = weights.astype(np.float32)
     else:
-        integers, scale, limit = quantize(weights, precision)
-        packed = _panels(integers, 2)
+        stored, scale, limit = quantize(weights, precision)
         fields |= {"scale": per_output("scale", scale), "limit": literal(limit)}
-    fields["weights"] = w.table(f"{name}_weights", packed)
+    fields["weights"] = w.table(f"{name}_weights", packed(w, stored))
     return fields if bias is None else fields | {"bias": per_output("bias", bias)}

@@ -1,19 +1,23 @@
 """One rule per IR operation: the constants and the kernel call."""
 
 import math
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from edgekit.convert import ir
-from edgekit.convert.emit.matrices import PANEL, matrix
+from edgekit.convert.emit import integer_layers
+from edgekit.convert.emit.integer_layers import window_fields
+from edgekit.convert.emit.matrices import matrix
 from edgekit.convert.emit.syntax import literal
 from edgekit.convert.emit.writer import Writer, round_up
 from edgekit.convert.ir import Graph, Node, Tensor
 
 _SHALLOW = 8  # a product with fewer inputs than this is no faster in integers
 _BLOCK_STEPS = 32  # of a recurrent layer, whose gates are held at once
+_SPARE = 16  # of ek_prepare's scratch
 _BOUNDED = {"tanh", "sigmoid", "hard_sigmoid", "softsign"}
 Precision = Callable[[int], str]  # of a matrix, by its depth
 
@@ -33,17 +37,17 @@ def _conv(w: Writer, node: Node, op: ir.Conv, precision_of: Precision) -> None:
         "steps": y.rows,
         "flags": "EK_THEN_RELU" if op.relu else 0,
     }
-    room = before + x.size + after + PANEL
+    room = before + x.size + after + _SPARE
     if precision != "float32":
-        scratch = w.scratch("int16", "rounded", room)
+        scratch = w.scratch("int16", room)
     else:
-        scratch = w.at(Tensor(f"{y.name}_padded", (room,))) if before or after else "NULL"
+        scratch = w.scratch("float32", room) if before or after else "NULL"
     w.line(f"ek_conv({w.struct('ek_conv_layer', y.name, fields)}, {w.at(x)}, {w.at(y)}, {scratch});", "ek_matmul.h")
 
 
 def _recurrent(w: Writer, node: Node, op: ir.Recurrent, precision_of: Precision) -> None:
     (x,), y = node.inputs, node.output
-    units, padded, block = y.width, round_up(y.width, PANEL), min(x.rows, _BLOCK_STEPS)
+    units, padded, block = y.width, round_up(y.width, w.lanes), min(x.rows, w.tile_rows if w.compact else _BLOCK_STEPS)
     order = (0, 1, 3, 2) if op.cell == "lstm" else (0, 1, 2)
 
     def gates(weights: np.ndarray) -> np.ndarray:
@@ -73,14 +77,15 @@ def _recurrent(w: Writer, node: Node, op: ir.Recurrent, precision_of: Precision)
         "activation": f"EK_{quick.get(op.activation, op.activation).upper()}",
         "gate": f"EK_{quick.get(op.gate, op.gate).upper()}",
         "bound": literal(bounded),
+        "clip": literal(op.clip),
         "backwards": op.backwards,
         "first_output": y.size - units if op.realign else 0,
         "output_stride": -stride if op.realign else stride,
     }
-    state = w.at(Tensor(f"{y.name}_state", (2 + block * len(order), padded)))
+    state = w.scratch("float32", (2 + block * len(order)) * padded)
     scratch = "NULL"
     if {precision, precision_of(x.width)} != {"float32"}:
-        scratch = w.scratch("int16", "rounded", max(block * x.width, padded) + PANEL)
+        scratch = w.scratch("int16", max(block * x.width, padded) + _SPARE)
     layer = w.struct("ek_recurrent_layer", y.name, fields)
     w.line(f"ek_recurrent({layer}, {w.at(x)}, {w.at(y)}, {state}, {scratch});", "ek_recurrent.h")
 
@@ -103,10 +108,37 @@ def _activation(w: Writer, node: Node, op: ir.Activation, _: Precision) -> None:
         w.line(call, "ek_activation.h")
 
 
+def _conv2d(w: Writer, node: Node, op: ir.Conv2D, precision_of: Precision) -> None:
+    (x,), y = node.inputs, node.output
+    if op.kernel.ndim == 3:
+        weights, bias = (
+            w.table(f"{y.name}_{part}", getattr(op, part).astype(np.float32)) for part in ("kernel", "bias")
+        )
+        window = w.struct("ek_window", y.name, window_fields(op.window, x, y))
+        w.line(f"ek_depthwise({window}, {weights}, {bias}, {w.at(x)}, {w.at(y)});", "ek_window.h")
+        return
+    weights2d = op.kernel.reshape(-1, y.width)
+    precision, room = precision_of(len(weights2d)), w.tile_rows * len(weights2d)
+    fields = {
+        "window": window_fields(op.window, x, y),
+        "matrix": matrix(w, y.name, weights2d, op.bias, precision),
+        "flags": "EK_THEN_RELU" if op.relu else 0,
+    }
+    scratch = f"{w.scratch('float32', room)}, {'NULL' if precision == 'float32' else w.scratch('int16', room + _SPARE)}"
+    w.line(
+        f"ek_conv2d_{precision}({w.struct('ek_conv2d_layer', y.name, fields)}, {w.at(x)}, {w.at(y)}, {scratch});",
+        "ek_window.h",
+    )
+
+
 def _pool(w: Writer, node: Node, op: ir.Pool, _: Precision) -> None:
     (x,), y = node.inputs, node.output
-    layer = w.struct("ek_pool_layer", y.name, {"inputs": x.rows, "outputs": y.rows, "width": x.width} | vars(op))
-    w.line(f"ek_pool({layer}, {w.at(x)}, {w.at(y)});", "ek_layers.h")
+    head = f"{w.struct('ek_window', y.name, window_fields(op.window, x, y))}, {int(op.average)}"
+    if y.scale:
+        limits = w.struct("ek_range", y.name, {"zero": 0, "low": op.limits[0], "high": op.limits[1]})
+        w.line(f"ek_int8_pool({head}, {limits}, {w.at(x)}, {w.at(y)});", "ek_int8.h")
+    else:
+        w.line(f"ek_pool({head}, {w.at(x)}, {w.at(y)});", "ek_window.h")
 
 
 def _merge(w: Writer, node: Node, op: ir.Merge, _: Precision) -> None:
@@ -114,24 +146,42 @@ def _merge(w: Writer, node: Node, op: ir.Merge, _: Precision) -> None:
     w.line(f"ek_merge(EK_{op.kind.upper()}, {w.at(a)}, {w.at(b)}, {w.at(y)}, {y.size});", "ek_layers.h")
 
 
+def _copy(
+    w: Writer, x: Tensor, y: Tensor, rows: int, width: int, source: tuple[int, int], target: tuple[int, int]
+) -> None:
+    """`source` and `target` are (start, stride), counted in values."""
+    size = np.dtype(y.dtype).itemsize
+    ends = (f"{w.at(tensor)} + {start}, {stride * size}" for tensor, (start, stride) in ((x, source), (y, target)))
+    w.line(f"ek_copy({', '.join(ends)}, {rows}, {width * size});", "ek_layers.h")
+
+
+def _clear(w: Writer, y: Tensor) -> None:
+    w.line(f"memset({w.at(y)}, {y.zero}, {y.size * np.dtype(y.dtype).itemsize});")
+
+
 def _concatenate(w: Writer, node: Node, op: ir.Concatenate, _: Precision) -> None:
     y = node.output
     rows, start = math.prod(y.shape[: op.axis]), 0
     for x in node.inputs:
-        width = x.size // rows
-        w.line(f"ek_copy({w.at(x)}, {width}, {w.at(y)} + {start}, {y.size // rows}, {rows}, {width});", "ek_layers.h")
-        start += width
+        _copy(w, x, y, rows, x.size // rows, (0, x.size // rows), (start, y.size // rows))
+        start += x.size // rows
 
 
 def _shift(w: Writer, node: Node, op: ir.Shift, _: Precision) -> None:
     (x,), y = node.inputs, node.output
     inside = [i for i in range(y.rows) if 0 <= op.start + i * op.stride < x.rows]
     if len(inside) < y.rows:
-        w.line(f"memset({w.at(y)}, 0, {y.size} * sizeof(float));")
+        _clear(w, y)
     if inside:
-        source = f"{w.at(x)} + {(op.start + inside[0] * op.stride) * x.width}, {op.stride * x.width}"
-        target = f"{w.at(y)} + {inside[0] * y.width}, {y.width}"
-        w.line(f"ek_copy({source}, {target}, {len(inside)}, {y.width});", "ek_layers.h")
+        source = ((op.start + inside[0] * op.stride) * x.width, op.stride * x.width)
+        _copy(w, x, y, len(inside), y.width, source, (inside[0] * y.width, y.width))
+
+
+def _pad2d(w: Writer, node: Node, op: ir.Pad2D, _: Precision) -> None:
+    (x,), y = node.inputs, node.output
+    _clear(w, y)
+    row, padded_row = x.size // x.shape[0], y.size // y.shape[0]
+    _copy(w, x, y, x.shape[0], row, (0, row), (op.before[0] * padded_row + op.before[1] * y.width, padded_row))
 
 
 _RULES: dict[type, Callable[[Writer, Node, Any, Precision], None]] = {
@@ -144,19 +194,38 @@ _RULES: dict[type, Callable[[Writer, Node, Any, Precision], None]] = {
     ir.Merge: _merge,
     ir.Concatenate: _concatenate,
     ir.Shift: _shift,
-    ir.Reshape: lambda w, node, op, _: w.alias(node.output, node.inputs[0]),
+    ir.Conv2D: _conv2d,
+    ir.Pad2D: _pad2d,
+    **integer_layers.RULES,
 }
+_IN_PLACE = (ir.Activation, ir.Affine, ir.LayerNorm, ir.Merge, ir.Lookup)
 
 
 def _depths(op: ir.Op) -> list[int]:
     if isinstance(op, ir.Recurrent):
         return [len(op.kernel), len(op.recurrent)]
-    return [math.prod(op.kernel.shape[:2])] if isinstance(op, ir.Conv) else []
+    return [math.prod(op.kernel.shape[:-1])] if isinstance(op, ir.Conv | ir.Conv2D) else []
 
 
 def emit_network(w: Writer, graph: Graph, precision: str) -> None:
     nodes = graph.nodes or ()
     shallow = min(_SHALLOW, max((depth for node in nodes for depth in _depths(node.op)), default=0))
+    origin: dict[Tensor, Tensor] = {}  # behind any reshapes
+    readers: Counter[Tensor] = Counter()
     for node in nodes:
-        w.begin(f"{node.output.name}: {type(node.op).__name__} to {node.output.shape}")
-        _RULES[type(node.op)](w, node, node.op, lambda depth: precision if depth >= shallow else "float32")
+        if isinstance(node.op, ir.Reshape):
+            origin[node.output] = origin.get(node.inputs[0], node.inputs[0])
+        else:
+            readers.update(origin.get(x, x) for x in node.inputs)
+    readers.update(origin.get(y, y) for y in graph.outputs)
+    for node in nodes:
+        op, y = node.op, node.output
+        if isinstance(op, ir.Constant):
+            w.constant(y, op.values)
+        elif isinstance(op, ir.Reshape):
+            w.alias(y, node.inputs[0])
+        else:
+            w.begin(f"{y.name}: {type(op).__name__} to {y.shape}", "network")
+            if isinstance(op, _IN_PLACE) and readers[origin.get(node.inputs[0], node.inputs[0])] == 1:
+                w.alias(y, node.inputs[0])
+            _RULES[type(op)](w, node, op, lambda depth: precision if depth >= shallow else "float32")

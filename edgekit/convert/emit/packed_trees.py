@@ -1,8 +1,10 @@
 """Lay a tree ensemble out as the node tables of ek_trees.h."""
 
+from typing import Any
+
 import numpy as np
 
-from edgekit.convert.emit.shallow_trees import shallow_walk
+from edgekit.convert.emit.shallow_trees import leaf_fields, shallow_walk
 from edgekit.convert.emit.writer import Writer
 from edgekit.errors import UnsupportedError
 from edgekit.formats.trees import Ensemble
@@ -35,21 +37,22 @@ def _ranks(trees: Ensemble, numeric: np.ndarray) -> tuple[np.ndarray, np.ndarray
     return bar, np.array([np.pad(values, (0, size - len(values)), constant_values=np.inf) for values in known])
 
 
-def _keys(w: Writer, trees: Ensemble, x: str) -> tuple[np.ndarray, np.ndarray, int]:
-    """Emit the calls that turn a sample into keys. Returns each node's key and bar, and the number of keys."""
+def _keys(w: Writer, trees: Ensemble, x: str) -> tuple[np.ndarray, np.ndarray]:
+    """Emit the calls that turn a sample into keys. Returns each node's key and bar."""
     categorical = trees.category_set >= 0
     numeric = (trees.left >= 0) & ~categorical
     width, key, count = trees.features, np.zeros(trees.nodes, np.int64), 1
+    calls = []
     ranked = trees.threshold.dtype == np.float64
     if ranked:
         bar, table = _ranks(trees, numeric)
         levels, thresholds = table.shape[1].bit_length() - 1, w.table("thresholds", table)
-        w.line(f"ek_rank_keys({x}, {thresholds}, {levels}, c->keys + 1, c->keys + {1 + width}, {width});")
+        calls.append(f"ek_rank_keys({x}, {thresholds}, {levels}, keys + 1, keys + {1 + width}, {width});")
     else:
         bar = _sortable(trees.threshold)
     for side, own in (("LEFT", numeric & trees.missing_left), ("RIGHT", numeric & ~trees.missing_left)):
         if own.any() and not ranked:
-            w.line(f"ek_float_keys({x}, c->keys + {count}, {width}, EK_NAN_{side});")
+            calls.append(f"ek_float_keys({x}, keys + {count}, {width}, EK_NAN_{side});")
         key[own] = count + trees.feature[own]
         count += width if ranked or own.any() else 0
     for feature in np.unique(trees.feature[categorical]):
@@ -58,10 +61,11 @@ def _keys(w: Writer, trees: Ensemble, x: str) -> tuple[np.ndarray, np.ndarray, i
         members = trees.category_sets[splits // 2].T
         members = members[: 1 + np.flatnonzero(members.any(axis=1)).max(initial=0)]
         sets = w.table("category_sets", np.vstack([members, np.zeros_like(splits), splits % 2]).astype(np.uint8))
-        w.line(f"ek_category_keys(({x})[{feature}], {sets}, {len(members)}, c->keys + {count}, {len(splits)});")
+        calls.append(f"ek_category_keys(({x})[{feature}], {sets}, {len(members)}, keys + {count}, {len(splits)});")
         key[own], bar[own] = count + which, 0
         count += len(splits)
-    return key, bar, count
+    w.line("\n".join([f"uint32_t *const keys = {w.scratch('uint32', count)};", *calls]), "ek_trees.h")
+    return key, bar
 
 
 def _breadth_first(trees: Ensemble) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -78,51 +82,68 @@ def _breadth_first(trees: Ensemble) -> tuple[np.ndarray, np.ndarray, np.ndarray]
     return nodes[order], owners[order], depths[order]
 
 
-def _linked_walk(w: Writer, trees: Ensemble, x: str) -> str:
-    key, bar, keys = _keys(w, trees, x)
+def _narrow_walk(w: Writer, trees: Ensemble, key: np.ndarray, bar: np.ndarray, leaves: dict[str, Any]) -> str | None:
+    """`bar` holds a leaf's number. None where a distance or a number does not fit 16 bits."""
+    nodes, _, depths = _breadth_first(trees)
+    nodes = nodes[(trees.left[nodes] >= 0) | (depths == 0)]  # a tree that is one leaf keeps a split to reach it
+    position = np.zeros(trees.nodes, np.int64)
+    position[nodes] = np.arange(len(nodes))
+    sides = np.where(
+        trees.left[nodes, None] >= 0, np.column_stack([trees.left[nodes], trees.right[nodes]]), nodes[:, None]
+    )
+    children = np.where(trees.left[sides] >= 0, position[sides] - position[nodes, None], ~bar[sides].astype(np.int64))
+    if np.abs(children).max() >= 2**15 or key.max() >= 2**16:
+        return None
+    keys = {"keys": np.uint8} if key.max() < 256 else {"wide_keys": np.uint16}
+    fields = {
+        "trees": len(trees.roots),
+        "roots": w.table("roots", position[trees.roots].astype(np.uint32)),
+        "bars": w.table("bars", bar[nodes]),
+        **{name: w.table(name, key[nodes].astype(dtype)) for name, dtype in keys.items()},
+        "children": w.table("children", children.astype(np.int16)),
+        "leaves": leaves,
+    }
+    return f"ek_walk_narrow({w.struct('ek_narrow_forest', 'trees', fields)}, keys, sums);"
+
+
+def _linked_walk(w: Writer, trees: Ensemble, key: np.ndarray, bar: np.ndarray, leaves: dict[str, Any]) -> str:
     nodes, owners, depths = _breadth_first(trees)
     position = np.zeros(trees.nodes, np.int64)
     position[nodes] = np.arange(len(nodes))
-    leaf = trees.left[nodes] < 0
-    distance = np.where(leaf, 0, position[trees.left[nodes]] - position[nodes])
-    key_bits = 16 if max(keys, distance.max() + 1) <= 1 << 16 else (keys - 1).bit_length()
+    distance = np.where(trees.left[nodes] < 0, 0, position[trees.left[nodes]] - position[nodes])
+    key_bits = 16 if max(key.max(), distance.max()) < 1 << 16 else int(key.max()).bit_length()
     if distance.max() >> (32 - key_bits):
         raise UnsupportedError("these trees are too wide for the packed emitter's nodes; use --trees m2cgen")
-
-    scores, leaf_width = len(trees.base), trees.value.shape[1]
-    bar, values, leaves = bar[nodes], trees.value[nodes[leaf]], "NULL"
-    if values.dtype == np.float32 and leaf_width == 1:
-        bar[leaf] = values[:, 0].view(np.uint32)
-    else:
-        distinct, which = np.unique(values, axis=0, return_inverse=True)
-        bar[leaf], leaves = which.ravel() * leaf_width, w.table("leaves", distinct.astype(np.float64))
-
     groups = []
     starts = position[trees.roots]
     for first in range(0, len(starts), _GROUP):
-        own = slice(*np.searchsorted(owners, [first, first + _GROUP]))
-        deepest = int(depths[own].max())
-        levels = min(deepest, _BLIND_LEVELS)
-        groups.append(
-            f"{{{{{', '.join(map(str, starts[first : first + _GROUP]))}}}, {levels}, {int(deepest > levels)}}}"
-        )
+        deepest = int(depths[slice(*np.searchsorted(owners, [first, first + _GROUP]))].max())
+        roots, levels = ", ".join(map(str, starts[first : first + _GROUP])), min(deepest, _BLIND_LEVELS)
+        groups.append(f"{{{{{roots}}}, {levels}, {int(deepest > levels)}}}")
     links = key[nodes] | distance << key_bits
-    rows = [f"{{{a:#x}, {b:#x}}}" for a, b in zip(bar.tolist(), links.tolist(), strict=True)]
+    rows = [f"{{{a:#x}, {b:#x}}}" for a, b in zip(bar[nodes].tolist(), links.tolist(), strict=True)]
     fields = {
         "trees": len(starts),
         "key_bits": key_bits,
-        "scores": scores,
-        "leaf_width": leaf_width,
-        "nodes": w.rows("nodes", "ek_node", rows, 4, "ek_trees.h"),
-        "groups": w.rows("groups", "ek_tree_group", groups, 1, "ek_trees.h"),
-        "base": w.table("base", trees.base.astype(np.float64)),
+        "nodes": w.rows("nodes", "ek_node", rows, 8, "ek_trees.h"),
+        "groups": w.rows("groups", "ek_tree_group", groups, 4 * _GROUP + 8, "ek_trees.h"),
         "leaves": leaves,
     }
-    w.headers.add("ek_trees.h")
-    return f"ek_walk({w.struct('ek_forest', 'trees', fields)}, {w.scratch('uint32', 'keys', keys)}, narrow, scores);"
+    return f"ek_walk({w.struct('ek_forest', 'trees', fields)}, keys, sums);"
+
+
+def _walk(w: Writer, trees: Ensemble, x: str) -> str:
+    if not w.compact and (walk := shallow_walk(w, trees, x)):
+        return walk
+    key, bar = _keys(w, trees, x)
+    leaf = trees.left < 0
+    distinct, which = np.unique(trees.value[leaf], axis=0, return_inverse=True)
+    bar[leaf], leaves = which.ravel(), leaf_fields(w, trees, distinct)
+    return (w.compact and _narrow_walk(w, trees, key, bar, leaves)) or _linked_walk(w, trees, key, bar, leaves)
 
 
 def emit_packed(w: Writer, trees: Ensemble, classifier: bool, x: str, y: str) -> None:
-    walk, scores = shallow_walk(w, trees, x) or _linked_walk(w, trees, x), len(trees.base)
-    body = [f"float narrow[{scores}];", f"double scores[{scores}];", walk, link_call(trees, classifier, y)]
-    w.line("{\n    " + "\n    ".join(body) + "\n}", "ek_link.h")
+    count = len(trees.base)
+    w.line(f"float narrow[{count}];\ndouble scores[{count}];\nconst ek_sums_of_leaves sums = {{narrow, scores}};")
+    w.line(_walk(w, trees, x))
+    w.line(link_call(trees, classifier, y), "ek_link.h")

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from edgekit.convert.emit.syntax import C_TYPES, literals, render
+from edgekit.convert.emit.syntax import C_TYPES, literal, literals, render
 from edgekit.convert.emit.writer import Writer
+from edgekit.convert.ir import Tensor
 from edgekit.formats.preprocessing import Feature, Preprocessing, Step
 
 # {v} is the value, {0} and {1} its constants, {keys} a table of keys and its length.
@@ -59,7 +60,7 @@ def _step_code(w: Writer, steps: Sequence[Step], value: str, dtype: str) -> str:
     return (_STEPS | _REFUSALS)[operation].format(*arguments, v=value, keys=keys, f="f" * (dtype == "float32"))
 
 
-def _loop(w: Writer, features: list[Feature], start: int, dtype: str) -> dict[str, Any]:
+def _loop(w: Writer, features: list[Feature], start: int, dtype: str, feeds: Tensor | None) -> dict[str, Any]:
     sources = np.array([feature.source for feature in features], np.int32)
     index = f"{sources[0]} + i" if (np.diff(sources) == 1).all() else f"{w.table('columns', sources)}[i]"
     lines, n = [f"const {C_TYPES[dtype]} v0 = x[{index}];"], 0
@@ -70,18 +71,23 @@ def _loop(w: Writer, features: list[Feature], start: int, dtype: str) -> dict[st
         elif operation != f"to_{dtype}":
             dtype, n = operation.removeprefix("to_") if operation.startswith("to_") else dtype, n + 1
             lines.append(f"const {C_TYPES[dtype]} v{n} = ({C_TYPES[dtype]})({code});")
-    return {"count": len(features), "lines": [*lines, f"y[{start} + i] = v{n};"]}
+    result = f"ek_quantize(v{n} / {literal(feeds.scale)}, {feeds.zero})" if feeds and feeds.scale else f"v{n}"
+    lines += [f"refused |= !(fabsf(v{n}) <= FLT_MAX);"] if feeds else []
+    return {"count": len(features), "lines": [*lines, f"y[{start} + i] = {result};"]}
 
 
-def emit_function(w: Writer, preprocessing: Preprocessing, rows: int, dtype: str) -> str:
-    """Define `int f(x, y)` for inputs of `dtype`, which returns 1 if it refuses the sample."""
+def emit_function(w: Writer, preprocessing: Preprocessing, rows: int, dtype: str, feeds: Tensor | None = None) -> str:
+    """Define `int f(x, y)` for inputs of `dtype`, which returns 1 if it refuses the sample.
+
+    If it `feeds` a network, it refuses what is not finite and writes that tensor's type.
+    """
     runs, start = [], 0
     for _, group in itertools.groupby(preprocessing.features, _pattern):
         features = list(group)
-        runs.append(_loop(w, features, start, dtype))
+        runs.append(_loop(w, features, start, dtype, feeds))
         start += len(features)
     name = w.name("prepare", dtype)
-    result = C_TYPES[preprocessing.features[0].dtype or dtype]
+    result = C_TYPES[feeds.dtype if feeds else preprocessing.features[0].dtype or dtype]
     sizes = {"rows": rows, "width": preprocessing.width, "features": start}
     w.definitions.append(render("prepare.c", name=name, source=C_TYPES[dtype], result=result, runs=runs, **sizes))
     return name

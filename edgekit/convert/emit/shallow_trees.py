@@ -1,5 +1,7 @@
 """Lay shallow trees out as the byte tables of ek_shallow_trees.h."""
 
+from typing import Any
+
 import numpy as np
 
 from edgekit.convert.emit.writer import Writer, round_up
@@ -9,6 +11,16 @@ _BAND = 32  # EK_BAND
 _MAX_DEPTH = 8  # a leaf's number is a byte
 _MAX_KEYS = 256  # and so is a key's
 _MAX_RANK = 255
+
+
+def leaf_fields(w: Writer, trees: Ensemble, values: np.ndarray) -> dict[str, Any]:
+    """Of an ek_leaves."""
+    table = {"narrow" if values.dtype == np.float32 else "wide": w.table("leaves", values)}
+    return {
+        "scores": len(trees.base),
+        "width": values.shape[-1],
+        "base": w.table("base", trees.base.astype(float)),
+    } | table
 
 
 def _complete(trees: Ensemble) -> list[np.ndarray] | None:
@@ -64,15 +76,12 @@ def shallow_walk(w: Writer, trees: Ensemble, x: str) -> str | None:
         "inputs": trees.features,
         "keys": len(keys),
         "nan_left_keys": sum(word < trees.features for word, _ in keys),
-        "scores": len(trees.base),
-        "leaf_width": trees.value.shape[1],
         "run": run,
         "features": w.table("features", np.array([word % trees.features for word, _ in keys], np.uint32)),
         "thresholds": w.table("thresholds", np.hstack([runs[:, run - 1 :: run], runs])),
         "nodes": w.table("nodes", nodes.transpose(0, 2, 1)),
-        "base": w.table("base", trees.base.astype(np.float64)),
-        "narrow_leaves" if trees.value.dtype == np.float32 else "leaves": w.table("leaves", trees.value[leaves]),
+        "leaves": leaf_fields(w, trees, trees.value[leaves]),
     }
     w.headers.add("ek_shallow_trees.h")
-    forest, scratch = w.struct("ek_shallow_forest", "trees", fields), w.scratch("int8", "ranks", len(keys))
-    return f"ek_walk_shallow({forest}, {x}, {scratch}, narrow, scores);"
+    forest, scratch = w.struct("ek_shallow_forest", "trees", fields), w.scratch("int8", round_up(len(keys), 64))
+    return f"ek_walk_shallow({forest}, {x}, {scratch}, sums);"

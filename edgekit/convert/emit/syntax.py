@@ -54,7 +54,7 @@ def initializer(fields: dict[str, Any], indent: str = "") -> str:
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("edgekit.convert"), trim_blocks=True, undefined=jinja2.StrictUndefined
 )
-_TEMPLATES.filters["comment"] = comment
+_TEMPLATES.filters.update(comment=comment, literal=literal)
 
 
 def render(template: str, /, **values: Any) -> str:

@@ -1,16 +1,14 @@
-"""Collect the pieces of one C program, and plan its memory from when each tensor is used."""
+"""Collect the pieces of one C program, and note when each tensor is in use."""
 
-import itertools
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from edgekit.convert.emit.syntax import C_TYPES, comment, identifier, initializer, literals, wrapped
+from edgekit.convert.emit.memory import Buffer
+from edgekit.convert.emit.syntax import C_TYPES, identifier, initializer, literals, wrapped
 from edgekit.convert.ir import Tensor
-
-_ALIGNMENT = 16  # floats in a cache line
 
 
 def round_up(count: int, multiple: int) -> int:
@@ -18,34 +16,38 @@ def round_up(count: int, multiple: int) -> int:
 
 
 @dataclass
-class _Buffer:
-    name: str
-    size: int
-    first: int  # the operations between which it is in use
-    last: int
-    offset: int = 0
+class Operation:
+    """One C function. Tensors that it uses never overlap."""
+
+    title: str
+    stage: str
+    step: int
+    lines: list[str] = field(default_factory=list)
+    bytes: int = 0  # of its constants
 
 
 class Writer:
-    def __init__(self) -> None:
-        self.steps: list[list[str]] = [[]]
+    """`compact` is EK_COMPACT: the layout for a microcontroller."""
+
+    def __init__(self, compact: bool) -> None:
+        self.compact = compact
+        self.lanes, self.tile_rows = (1, 2) if compact else (16, 4)  # the most of any instruction set that it is for
+        self.operations: list[Operation] = []
+        self.step = 0
         self.definitions: list[str] = []
         self.headers: set[str] = set()
         self.files: dict[str, str] = {}
         self.unit = "constants"  # the file that tables go to; one that candidates share is compiled once
-        self._scratch: dict[tuple[str, str], int] = {}
-        self._buffers: dict[Tensor, _Buffer] = {}
+        self.buffers: list[Buffer] = []  # sized in floats
+        self._places: dict[Tensor, Buffer | str] = {}
         self._tables: dict[tuple[str, str, bytes], str] = {}
         self._names: Counter[str] = Counter()
-        self._clock = 0
 
-    def begin(self, title: str) -> None:
-        """Start the next operation. Tensors used within one operation never overlap."""
-        self._clock += 1
-        self.line(f"/* {comment(title)} */")
+    def begin(self, title: str, stage: str) -> None:
+        self.operations.append(Operation(title, stage, self.step))
 
     def line(self, code: str, header: str | None = None) -> None:
-        self.steps[-1].append(code)
+        self.operations[-1].lines.append(code)
         if header:
             self.headers.add(header)
 
@@ -55,39 +57,55 @@ class Writer:
         self._names[stem] += 1
         return stem if self._names[stem] == 1 else f"{stem}__{self._names[stem]}"
 
+    def _buffer(self, name: str, dtype: str, count: int) -> Buffer:
+        size = round_up(count * np.dtype(dtype).itemsize, max(8, 4 * self.lanes)) // 4
+        self.buffers.append(Buffer(self.name("at", name), size, len(self.operations), len(self.operations)))
+        return self.buffers[-1]
+
+    def buffer(self, tensor: Tensor) -> Buffer:
+        place = self._places[tensor]
+        assert isinstance(place, Buffer)
+        return place
+
     def at(self, tensor: Tensor) -> str:
         """A pointer to a tensor, which stays in place up to the current operation."""
-        if tensor not in self._buffers:
-            size = round_up(tensor.size, _ALIGNMENT)
-            self._buffers[tensor] = _Buffer(self.name("at", tensor.name), size, self._clock, self._clock)
-        self._buffers[tensor].last = self._clock
-        return f"v + {self._buffers[tensor].name}"
+        if tensor not in self._places:
+            self._places[tensor] = self._buffer(tensor.name, tensor.dtype, tensor.size)
+        place = self._places[tensor]
+        if isinstance(place, str):
+            return place
+        place.last = len(self.operations)
+        return _pointer(place, tensor.dtype)
 
     def alias(self, tensor: Tensor, same_as: Tensor) -> None:
         self.at(same_as)
-        self._buffers[tensor] = self._buffers[same_as]
+        self._places[tensor] = self._places[same_as]
 
-    def scratch(self, dtype: str, name: str, count: int) -> str:
-        """An array in the context that is not of floats; every operation may overwrite it."""
-        self._scratch[dtype, name] = max(self._scratch.get((dtype, name), 0), count)
-        return f"c->{name}"
+    def constant(self, tensor: Tensor, values: np.ndarray) -> None:
+        self._places[tensor] = self.table(tensor.name, values)
+
+    def scratch(self, dtype: str, count: int) -> str:
+        """Memory for the current operation alone."""
+        return _pointer(self._buffer("scratch", dtype, count), dtype)
 
     def table(self, name: str, values: np.ndarray) -> str:
         key = (self.unit, values.dtype.name, values.tobytes())
         if key not in self._tables:
-            per_line = 6 if values.dtype.kind == "f" else 16
-            self._tables[key] = self.rows(name, C_TYPES[values.dtype.name], literals(values) or ["0"], per_line)
+            self._tables[key] = self.rows(name, C_TYPES[values.dtype.name], literals(values) or ["0"], values.itemsize)
         return self._tables[key]
 
-    def rows(self, name: str, c_type: str, items: list[str], per_line: int, header: str = "ek_base.h") -> str:
+    def rows(self, name: str, c_type: str, items: list[str], item_bytes: int, header: str = "ek_base.h") -> str:
         """A constant array of any type."""
         symbol = self.name(f"model_{self.unit}", name)
         declaration = f"const {c_type} {symbol}[{len(items)}]"
-        text = self.files.get(f"{self.unit}.c", "/* Generated by edgekit: constant tables. */\n")
+        opening = "/* Generated by edgekit: constant tables. */\n" + "#define EK_COMPACT\n" * self.compact
+        text = self.files.get(f"{self.unit}.c", opening)
         if f'#include "{header}"' not in text:
             text += f'#include "{header}"\n'
+        per_line = max(1, 112 // (2 + max(map(len, items[:1000]))))
         self.files[f"{self.unit}.c"] = f"{text}\n{declaration} EK_ALIGNED = {{\n{wrapped(items, per_line)}\n}};\n"
         self.definitions.append(f"extern {declaration};")
+        self.operations[-1].bytes += item_bytes * len(items)
         return symbol
 
     def struct(self, c_type: str, name: str, fields: dict[str, Any]) -> str:
@@ -95,25 +113,6 @@ class Writer:
         self.definitions.append(f"static const {c_type} {symbol} = {initializer(fields)};")
         return f"&{symbol}"
 
-    def plan(self) -> list[tuple[str, int]]:
-        """Place the largest buffers first, each in the lowest gap that is free for its lifetime."""
-        buffers = list({buffer.name: buffer for buffer in self._buffers.values()}.values())
-        placed: list[_Buffer] = []
-        for buffer in sorted(buffers, key=lambda b: -b.size):
-            rivals = (b for b in placed if b.first <= buffer.last and buffer.first <= b.last)
-            for rival in sorted(rivals, key=lambda b: b.offset):
-                if buffer.offset + buffer.size > rival.offset:
-                    buffer.offset = max(buffer.offset, rival.offset + rival.size)
-                else:
-                    break
-            placed.append(buffer)
-        return [(buffer.name, buffer.offset) for buffer in buffers]
 
-    def offset(self, tensor: Tensor) -> int:
-        return self._buffers[tensor].offset
-
-    def context(self) -> list[tuple[str, str, int]]:
-        """The context's arrays as (dtype, name, count), each a whole number of cache lines, after `plan`."""
-        values = max(buffer.offset + buffer.size for buffer in self._buffers.values())
-        arrays = itertools.chain([(("float32", "values"), values)], self._scratch.items())
-        return [(dtype, name, round_up(count, 64 // np.dtype(dtype).itemsize)) for (dtype, name), count in arrays]
+def _pointer(buffer: Buffer, dtype: str) -> str:
+    return f"v + {buffer.name}" if dtype == "float32" else f"({C_TYPES[dtype]} *)(v + {buffer.name})"

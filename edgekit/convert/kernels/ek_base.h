@@ -8,10 +8,6 @@
 #include <stdint.h>
 #include <string.h>
 
-#ifdef __FAST_MATH__
-#warning "-ffast-math changes rounding and NaN handling, so this model's answers will differ"
-#endif
-
 /* A fused multiply-add in a scaler rounds differently from the source and can cross a tree's threshold. */
 #if defined(__clang__)
 #pragma STDC FP_CONTRACT OFF
@@ -22,7 +18,16 @@
 /* Kernels are inlined into a call whose shapes are constants; that is what specialises them. */
 #define EK_INLINE static inline __attribute__((always_inline))
 #define EK_UNROLL _Pragma("GCC unroll 16")
+
+/* Layers that a large network has dozens of are compiled once, and read their shapes at run time. */
+#define EK_SHARED static __attribute__((noinline, unused))
+
+/* EK_COMPACT marks code for a microcontroller: scalar, with narrow weight panels and little padding. */
+#ifdef EK_COMPACT
+#define EK_ALIGNED __attribute__((aligned(4)))
+#else
 #define EK_ALIGNED __attribute__((aligned(64)))
+#endif
 
 EK_INLINE int ek_lesser(int a, int b) { return a < b ? a : b; }
 EK_INLINE int ek_greater(int a, int b) { return a > b ? a : b; }

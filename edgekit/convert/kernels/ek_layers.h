@@ -1,4 +1,4 @@
-/* Layers without a matrix: normalization, pooling, merging and copying. */
+/* Layers without a matrix: normalization, merging and copying. */
 #ifndef EK_LAYERS_H
 #define EK_LAYERS_H
 
@@ -27,28 +27,6 @@ EK_INLINE void ek_layer_norm(const float *scale, const float *shift, float epsil
     }
 }
 
-typedef struct {
-    int average;
-    int inputs, outputs, width; /* steps, steps and channels */
-    int size, stride, before;   /* padding takes no part in a maximum or an average */
-} ek_pool_layer;
-
-EK_INLINE void ek_pool(const ek_pool_layer *l, const float *x, float *y) {
-    for (int step = 0; step < l->outputs; step++, y += l->width) {
-        const int start = step * l->stride - l->before;
-        const int from = ek_greater(start, 0), to = ek_lesser(start + l->size, l->inputs);
-        EK_EACH_VECTOR(l->width, {
-            ek_vec v = ek_load(x + from * l->width + i, n);
-            for (int at = 1; at < l->size; at++) {
-                if (from + at >= to) break;
-                const ek_vec next = ek_load(x + (from + at) * l->width + i, n);
-                v = l->average ? v + next : ek_max(v, next);
-            }
-            ek_store(y + i, l->average ? v / ek_splat((float)(to - from)) : v, n);
-        });
-    }
-}
-
 EK_INLINE ek_vec ek_combine(ek_merge_kind kind, ek_vec a, ek_vec b) {
     switch (kind) {
     case EK_ADD: break;
@@ -64,8 +42,9 @@ EK_INLINE void ek_merge(ek_merge_kind kind, const float *a, const float *b, floa
     EK_EACH_VECTOR(count, ek_store(y + i, ek_combine(kind, ek_load(a + i, n), ek_load(b + i, n)), n));
 }
 
-EK_INLINE void ek_copy(const float *x, int x_stride, float *y, int y_stride, int rows, int width) {
-    for (int row = 0; row < rows; row++) memcpy(y + row * y_stride, x + row * x_stride, (size_t)width * sizeof *x);
+/* Strides and width are in bytes. */
+EK_INLINE void ek_copy(const void *x, int x_stride, void *y, int y_stride, int rows, int width) {
+    for (int row = 0; row < rows; row++) memcpy((char *)y + row * y_stride, (const char *)x + row * x_stride, (size_t)width);
 }
 
 #endif

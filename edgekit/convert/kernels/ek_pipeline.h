@@ -10,6 +10,16 @@ EK_INLINE int ek_any_not_finite(const float *x, int count) {
     return found;
 }
 
+/* To the nearest step, halves away from zero. NaN gives the lowest. */
+EK_INLINE int8_t ek_quantize(float steps, int zero) {
+    const float held = steps > 300.0f ? 300.0f : steps > -300.0f ? steps : -300.0f;
+    return (int8_t)ek_lesser(ek_greater((int)(held + (held < 0 ? -0.5f : 0.5f)) + zero, INT8_MIN), INT8_MAX);
+}
+
+EK_INLINE void ek_dequantize(const int8_t *x, float scale, int zero, float *y, int count) {
+    for (int i = 0; i < count; i++) y[i] = (float)(x[i] - zero) * scale;
+}
+
 /* The index of `value` among `keys`, or `otherwise`. */
 EK_INLINE double ek_find(double value, const double *keys, int count, double otherwise) {
     if (value >= 0 && value < count && keys[(int)value] == value) return (int)value; /* text codes lie in order */

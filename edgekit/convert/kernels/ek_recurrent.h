@@ -16,6 +16,7 @@ typedef struct {
     ek_matrix candidate; /* a GRU's recurrent weights for the candidate */
     ek_activation activation, gate;
     float bound; /* on the size of the state, or 0 */
+    float clip;  /* of an LSTM's cell, or 0 */
     int backwards;
     int first_output, output_stride; /* where step 0 writes, and how far each next one moves; 0 keeps the last */
 } ek_recurrent_layer;
@@ -31,7 +32,8 @@ EK_INLINE void ek_lstm_step(const ek_recurrent_layer *l, int step, float *gates,
     ek_activate(l->gate, 0.0f, gates, gates, 3 * p);
     EK_EACH_VECTOR(p, {
         const ek_vec fresh = ek_load(gates + i, n) * ek_apply(l->activation, 0.0f, ek_load(gates + 3 * p + i, n));
-        ek_store(c + i, ek_fma(ek_load(gates + p + i, n), ek_load(c + i, n), fresh), n);
+        const ek_vec cell = ek_fma(ek_load(gates + p + i, n), ek_load(c + i, n), fresh);
+        ek_store(c + i, l->clip > 0 ? ek_clamp(cell, -l->clip, l->clip) : cell, n);
     });
     EK_EACH_VECTOR(p, ek_store(h + i, ek_load(gates + 2 * p + i, n) * ek_apply(l->activation, 0.0f, ek_load(c + i, n)), n));
 }

@@ -7,6 +7,7 @@
 #ifndef EK_SHALLOW_TREES_H
 #define EK_SHALLOW_TREES_H
 
+#include "ek_leaves.h"
 #include "ek_vector.h"
 
 #define EK_BAND 32
@@ -14,14 +15,11 @@
 typedef struct {
     int trees, depth, inputs;
     int keys, nan_left_keys; /* those come first */
-    int scores, leaf_width; /* with one score per leaf, trees take the scores in turn */
     int run;                /* thresholds are searched in two steps of `run`, which is 8 or 16 */
     const uint32_t *features; /* of each key */
     const float *thresholds;  /* of each key: the last of every run, then the runs, filled up with infinity */
     const int8_t *nodes;      /* [band][key, bar][node in heap order][EK_BAND]; bars and keys are offset by -128 */
-    const double *base;
-    const float *narrow_leaves; /* [tree][leaf][leaf_width], in the type that the source sums in */
-    const double *leaves;
+    ek_leaves leaves;         /* [tree][leaf] */
 } ek_shallow_forest;
 
 #if EK_BYTE_LANES > 1
@@ -57,8 +55,8 @@ EK_INLINE void ek_find_leaves(const ek_shallow_forest *f, const int8_t *nodes, c
 }
 #endif
 
-/* `keys` has room for a multiple of 64; `narrow` for `scores` floats. */
-EK_INLINE void ek_walk_shallow(const ek_shallow_forest *f, const float *x, int8_t *keys, float *narrow, double *scores) {
+/* `keys` has room for a multiple of 64. */
+EK_INLINE void ek_walk_shallow(const ek_shallow_forest *f, const float *x, int8_t *keys, ek_sums_of_leaves sums) {
     for (int i = 0; i < f->keys; i++) {
         const float value = x[f->features[i]], *ends = f->thresholds + i * (f->run + 1) * f->run;
         const int skipped = ek_count_below(ends, f->run, value) * f->run;
@@ -69,21 +67,14 @@ EK_INLINE void ek_walk_shallow(const ek_shallow_forest *f, const float *x, int8_
     for (int i = f->nan_left_keys; missing && i < f->keys; i++) {
         if (x[f->features[i]] != x[f->features[i]]) keys[i] = 127;
     }
-    for (int i = 0; i < f->scores; i++) narrow[i] = (float)(scores[i] = f->base[i]);
+    ek_start_sums(&f->leaves, sums);
     for (int first = 0; first < f->trees; first += EK_BAND) {
         const int count = ek_lesser(EK_BAND, f->trees - first);
         uint8_t found[EK_BAND];
         for (int t = 0; t < count; t += EK_BYTE_LANES) ek_find_leaves(f, f->nodes + (2 * first << f->depth) + t, keys, found + t);
-        for (int t = 0; t < count; t++) {
-            const int score = f->leaf_width > 1 ? 0 : (first + t) % f->scores;
-            const int leaf = (((first + t) << f->depth) + found[t]) * f->leaf_width;
-            for (int i = 0; i < f->leaf_width; i++) {
-                if (f->leaves) scores[score + i] += f->leaves[leaf + i];
-                else narrow[score + i] += f->narrow_leaves[leaf + i];
-            }
-        }
+        for (int t = 0; t < count; t++) ek_add_leaf(&f->leaves, first + t, ((size_t)(first + t) << f->depth) + found[t], sums);
     }
-    for (int i = 0; i < f->scores && !f->leaves; i++) scores[i] = narrow[i];
+    ek_finish_sums(&f->leaves, sums);
 }
 
 #endif

@@ -3,12 +3,12 @@
  * A sample first becomes unsigned keys that sort as its values do, so that every kind of split is `key > bar`.
  * A feature has one key for nodes that send NaN left and one for those that send it right; a set of categories
  * has a key of 0 or 1. Key 0 is always 0: a leaf tests it, so it never moves on, and its `bar` is free to hold
- * its value.
+ * its number.
  */
 #ifndef EK_TREES_H
 #define EK_TREES_H
 
-#include "ek_base.h"
+#include "ek_leaves.h"
 
 #define EK_TREE_GROUP 16
 #define EK_NAN_LEFT 0u
@@ -27,11 +27,9 @@ typedef struct {
 
 typedef struct {
     int trees, key_bits;
-    int scores, leaf_width; /* with one score per leaf, trees take the scores in turn */
     const ek_node *nodes;
     const ek_tree_group *groups;
-    const double *base;
-    const double *leaves; /* NULL where leaves hold floats, which are also summed as floats */
+    ek_leaves leaves;
 } ek_forest;
 
 EK_INLINE void ek_float_keys(const float *x, uint32_t *keys, int count, uint32_t if_nan) {
@@ -75,8 +73,7 @@ EK_INLINE const ek_node *ek_descend(const ek_forest *f, const ek_node *node, con
     return node + distance;
 }
 
-EK_INLINE void ek_walk_group(const ek_forest *f, int first, int count, const uint32_t *keys, float *narrow,
-                             double *scores) {
+EK_INLINE void ek_walk_group(const ek_forest *f, int first, int count, const uint32_t *keys, ek_sums_of_leaves sums) {
     const ek_tree_group *group = f->groups + first / EK_TREE_GROUP;
     const ek_node *at[EK_TREE_GROUP];
     EK_EACH_TREE at[t] = f->nodes + group->roots[t];
@@ -85,26 +82,39 @@ EK_INLINE void ek_walk_group(const ek_forest *f, int first, int count, const uin
         pending = 0;
         if (group->more) EK_EACH_TREE pending |= at[t]->link;
     }
-    EK_EACH_TREE {
-        const int score = f->leaf_width > 1 ? 0 : (first + t) % f->scores;
-        if (f->leaves) {
-            for (int i = 0; i < f->leaf_width; i++) scores[score + i] += f->leaves[at[t]->bar + (uint32_t)i];
-        } else {
-            float value;
-            memcpy(&value, &at[t]->bar, sizeof value);
-            narrow[score] += value;
-        }
-    }
+    EK_EACH_TREE ek_add_leaf(&f->leaves, first + t, at[t]->bar, sums);
 }
 
-/* Sums in the source's order and type. `narrow` is room for `scores` floats. */
-EK_INLINE void ek_walk(const ek_forest *f, uint32_t *keys, float *narrow, double *scores) {
+EK_INLINE void ek_walk(const ek_forest *f, uint32_t *keys, ek_sums_of_leaves sums) {
     const int whole = f->trees - f->trees % EK_TREE_GROUP;
     keys[0] = 0;
-    for (int i = 0; i < f->scores; i++) narrow[i] = (float)(scores[i] = f->base[i]);
-    for (int first = 0; first < whole; first += EK_TREE_GROUP) ek_walk_group(f, first, EK_TREE_GROUP, keys, narrow, scores);
-    if (whole < f->trees) ek_walk_group(f, whole, f->trees - whole, keys, narrow, scores);
-    for (int i = 0; i < f->scores && !f->leaves; i++) scores[i] = narrow[i];
+    ek_start_sums(&f->leaves, sums);
+    for (int first = 0; first < whole; first += EK_TREE_GROUP) ek_walk_group(f, first, EK_TREE_GROUP, keys, sums);
+    if (whole < f->trees) ek_walk_group(f, whole, f->trees - whole, keys, sums);
+    ek_finish_sums(&f->leaves, sums);
+}
+
+/* For a microcontroller, where flash is dear and a branch is not: 9 or 10 bytes a split and none for a leaf. */
+typedef struct {
+    int trees;
+    const uint32_t *roots, *bars;
+    const uint8_t *keys;       /* or NULL, where there are more than 256 */
+    const uint16_t *wide_keys;
+    const int16_t *children;   /* two for each split: the distance to it, or a leaf's number with its bits flipped */
+    ek_leaves leaves;
+} ek_narrow_forest;
+
+EK_INLINE void ek_walk_narrow(const ek_narrow_forest *f, uint32_t *keys, ek_sums_of_leaves sums) {
+    keys[0] = 0;
+    ek_start_sums(&f->leaves, sums);
+    for (int tree = 0; tree < f->trees; tree++) {
+        int next = 0;
+        for (uint32_t at = f->roots[tree]; next >= 0; at += (uint32_t)next) {
+            next = f->children[2 * at + (keys[f->keys ? f->keys[at] : f->wide_keys[at]] > f->bars[at])];
+        }
+        ek_add_leaf(&f->leaves, tree, (size_t)~next, sums);
+    }
+    ek_finish_sums(&f->leaves, sums);
 }
 
 #endif

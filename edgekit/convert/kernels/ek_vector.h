@@ -7,7 +7,7 @@
 
 #include "ek_base.h"
 
-#if defined(EK_PLAIN)
+#if defined(EK_PLAIN) || defined(EK_COMPACT)
 #include "ek_vector_plain.h"
 #elif defined(__AVX2__) && defined(__FMA__)
 #include "ek_vector_avx2.h"

@@ -37,9 +37,9 @@ EK_INLINE void ek_store_int16(int16_t *to, ek_vec x) {
     memcpy(to, &narrow, sizeof narrow);
 }
 
-EK_INLINE ek_pairs ek_pairs_int16(const int16_t *from) { return _mm256_loadu_si256((const void *)from); }
-EK_INLINE ek_pairs ek_pairs_int8(const int8_t *from) {
-    return _mm256_cvtepi8_epi16(_mm_loadu_si128((const void *)from));
+EK_INLINE ek_pairs ek_pairs_int16(const int16_t *from, int lane) { return _mm256_loadu_si256((const void *)(from + 2 * lane)); }
+EK_INLINE ek_pairs ek_pairs_int8(const int8_t *from, int lane) {
+    return _mm256_cvtepi8_epi16(_mm_loadu_si128((const void *)(from + 2 * lane)));
 }
 EK_INLINE ek_pairs ek_pairs_splat(const int16_t *from) {
     int32_t pair;
@@ -51,6 +51,7 @@ EK_INLINE ek_sums ek_sums_zero(void) { return _mm256_setzero_si256(); }
 EK_INLINE ek_sums ek_dot2(ek_sums sums, ek_pairs a, ek_pairs b) {
     return _mm256_add_epi32(sums, _mm256_madd_epi16(a, b));
 }
+EK_INLINE void ek_sums_store(int32_t *to, ek_sums sums) { memcpy(to, &sums, sizeof sums); }
 EK_INLINE ek_vec ek_sums_to_vec(ek_sums sums) { return _mm256_cvtepi32_ps(sums); }
 
 EK_INLINE int ek_count_below(const float *sorted, int count, float x) {

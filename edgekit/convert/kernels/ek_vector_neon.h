@@ -23,8 +23,8 @@ EK_INLINE ek_vec ek_pow2(ek_vec whole) {
 
 EK_INLINE void ek_store_int16(int16_t *to, ek_vec x) { vst1_s16(to, vqmovn_s32(vcvtnq_s32_f32(x))); }
 
-EK_INLINE ek_pairs ek_pairs_int16(const int16_t *from) { return vld1q_s16(from); }
-EK_INLINE ek_pairs ek_pairs_int8(const int8_t *from) { return vmovl_s8(vld1_s8(from)); }
+EK_INLINE ek_pairs ek_pairs_int16(const int16_t *from, int lane) { return vld1q_s16(from + 2 * lane); }
+EK_INLINE ek_pairs ek_pairs_int8(const int8_t *from, int lane) { return vmovl_s8(vld1_s8(from + 2 * lane)); }
 EK_INLINE ek_pairs ek_pairs_splat(const int16_t *from) {
     int32_t pair;
     memcpy(&pair, from, sizeof pair);
@@ -35,6 +35,7 @@ EK_INLINE ek_sums ek_sums_zero(void) { return (ek_sums){vdupq_n_s32(0), vdupq_n_
 EK_INLINE ek_sums ek_dot2(ek_sums sums, ek_pairs a, ek_pairs b) {
     return (ek_sums){vmlal_s16(sums.low, vget_low_s16(a), vget_low_s16(b)), vmlal_high_s16(sums.high, a, b)};
 }
+EK_INLINE void ek_sums_store(int32_t *to, ek_sums sums) { vst1q_s32(to, vpaddq_s32(sums.low, sums.high)); }
 EK_INLINE ek_vec ek_sums_to_vec(ek_sums sums) { return vcvtq_f32_s32(vpaddq_s32(sums.low, sums.high)); }
 
 EK_INLINE int ek_count_below(const float *sorted, int count, float x) {

@@ -6,11 +6,14 @@
 #define EK_ROW_VECTORS 16
 
 typedef float ek_vec;
-typedef int32_t ek_sums;                           /* an integer accumulator per lane */
-typedef struct { int16_t first, second; } ek_pairs; /* two integers per lane */
+typedef int32_t ek_sums; /* an integer accumulator per lane */
 
 EK_INLINE ek_vec ek_splat(float x) { return x; }
+#ifdef EK_FUSED /* set for cores that fuse, also in the build that checks them on a computer */
+EK_INLINE ek_vec ek_fma(ek_vec a, ek_vec b, ek_vec c) { return __builtin_fmaf(a, b, c); }
+#else
 EK_INLINE ek_vec ek_fma(ek_vec a, ek_vec b, ek_vec c) { return a * b + c; }
+#endif
 EK_INLINE ek_vec ek_min(ek_vec a, ek_vec b) { return a < b ? a : b; }
 EK_INLINE ek_vec ek_max(ek_vec a, ek_vec b) { return a > b ? a : b; }
 EK_INLINE float ek_lane_sum(ek_vec x) { return x; }
@@ -28,15 +31,27 @@ EK_INLINE void ek_store_int16(int16_t *to, ek_vec x) {
     *to = (int16_t)((ek_min(ek_max(x, -32767.0f), 32767.0f) + 12582912.0f) - 12582912.0f);
 }
 
-EK_INLINE ek_pairs ek_pairs_int16(const int16_t *from) { return (ek_pairs){from[0], from[1]}; }
-EK_INLINE ek_pairs ek_pairs_int8(const int8_t *from) { return (ek_pairs){from[0], from[1]}; }
+#if defined(EK_COMPACT) && defined(__ARM_FEATURE_SIMD32) && defined(__ARM_FEATURE_UNALIGNED)
+#include "ek_vector_dsp.h"
+#else
+typedef struct { int32_t first, second; } ek_pairs; /* two integers per lane */
+
+/* From one step of a weight panel, starting at `lane`. */
+EK_INLINE ek_pairs ek_pairs_int16(const int16_t *from, int lane) { return (ek_pairs){from[2 * lane], from[2 * lane + 1]}; }
+EK_INLINE ek_pairs ek_pairs_int8(const int8_t *from, int lane) {
+#ifdef EK_COMPACT /* two lanes share a word, their bytes in turn, as the DSP extension unpacks them */
+    return (ek_pairs){from[lane / 2 * 4 + lane % 2], from[lane / 2 * 4 + lane % 2 + 2]};
+#else
+    return (ek_pairs){from[2 * lane], from[2 * lane + 1]};
+#endif
+}
 /* One pair, in every lane. */
-EK_INLINE ek_pairs ek_pairs_splat(const int16_t *from) { return ek_pairs_int16(from); }
+EK_INLINE ek_pairs ek_pairs_splat(const int16_t *from) { return ek_pairs_int16(from, 0); }
+EK_INLINE ek_sums ek_dot2(ek_sums sums, ek_pairs a, ek_pairs b) { return sums + a.first * b.first + a.second * b.second; }
+#endif
 
 EK_INLINE ek_sums ek_sums_zero(void) { return 0; }
-EK_INLINE ek_sums ek_dot2(ek_sums sums, ek_pairs a, ek_pairs b) {
-    return sums + (int32_t)a.first * b.first + (int32_t)a.second * b.second;
-}
+EK_INLINE void ek_sums_store(int32_t *to, ek_sums sums) { *to = sums; }
 EK_INLINE ek_vec ek_sums_to_vec(ek_sums sums) { return (float)sums; }
 
 /* How many of 8 or 16 sorted values are below `x`. The last never is. */

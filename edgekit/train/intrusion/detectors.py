@@ -13,7 +13,7 @@ import pandas as pd
 from edgekit.errors import InputError
 from edgekit.formats.run_folder import RUN
 from edgekit.formats.schema import Schema, Task
-from edgekit.report.metrics import scores, wilson
+from edgekit.report.metrics import curves, scores, wilson
 from edgekit.sources.original import Original
 from edgekit.train import core, runs
 from edgekit.train.intrusion.flows import BENIGN, Flows
@@ -132,6 +132,8 @@ def _metrics(task: Task, outputs: np.ndarray, data: Prepared) -> dict[str, Any]:
         sets = {"known": ~unknown, "unknown": unknown | (test.y == 0)}
         metrics["test_sets"] = {name: scores(task, outputs[rows], test.y[rows]) for name, rows in sets.items()}
         metrics["test_sets"]["all"] = metrics["test"]
+        alarms, recall, _ = curves(outputs[sets["unknown"], -1], test.y[sets["unknown"]] == 1)
+        metrics["unknown_recall_at_2_percent_fpr"] = float(recall[alarms <= 0.02].max(initial=0))
     found = pd.Series(task.decide(outputs)[test.y == 1]).groupby(test.families[test.y == 1])
     metrics["families"] = {
         name: {"samples": len(own), "detected": float(own.mean()), "unknown": name in data.unknown}
@@ -166,6 +168,21 @@ def train_network(
     plan = schedule(paper, len(train.y), options)
     model, history = core.fit(name, lambda: build(train.x.shape[1]), train, validation, plan, checkpoints)
     return finished(Original(data.front, model, coded=True), data, options, history)
+
+
+def train_xgboost(data: Prepared, options: DetectorOptions) -> Detector:
+    from xgboost import XGBClassifier
+
+    train, validation = data.examples(data.splits.train), data.examples(data.splits.validation)
+    model = XGBClassifier(n_estimators=300, early_stopping_rounds=20, random_state=options.seed).fit(
+        train.x[..., 0],
+        train.y,
+        sample_weight=train.weights,
+        eval_set=[(validation.x[..., 0], validation.y)],
+        sample_weight_eval_set=[validation.weights],
+        verbose=False,
+    )
+    return finished(Original(head=[*data.front, model], coded=True), data, options)
 
 
 def write(output: Path, recipe: str, detectors: dict[str, Detector], main: str) -> dict[str, Any]:

@@ -39,7 +39,7 @@ class Domain:
     unknown: frozenset[str] = frozenset()
 
 
-def _wanted(options: IdsOptions) -> tuple[list[str], list[str]]:
+def wanted(options: IdsOptions) -> tuple[list[str], list[str]]:
     times, addresses = _SHORTCUTS if options.protocol == "paper" else ((), ())
     ignored = set(map(flow_name, names_in(options.ignore)))
     numbers, texts = (
@@ -129,7 +129,7 @@ def _earlier_run(path: Path) -> tuple[Any, tuple[Column, ...]]:
 
 def train(sources: Sequence[Path], targets: Sequence[Path], output: Path, options: IdsOptions) -> dict[str, Any]:
     RUN.check_replaceable(output)
-    base, columns, (numbers, texts) = None, None, _wanted(options)
+    base, columns, (numbers, texts) = None, None, wanted(options)
     if any(path.is_dir() for path in sources):
         if len(sources) > 1:
             raise EdgekitError("--source takes flow files, or one run folder")

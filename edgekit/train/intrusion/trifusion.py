@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +11,9 @@ import numpy as np
 from edgekit.errors import InputError
 from edgekit.formats.run_folder import RUN
 from edgekit.formats.schema import Column, Schema
-from edgekit.sources.original import Original
 from edgekit.train import core
 from edgekit.train.intrusion import detectors, models
-from edgekit.train.intrusion.detectors import Detector, Paper, Prepared
+from edgekit.train.intrusion.detectors import Paper, Prepared
 from edgekit.train.intrusion.flows import read_flows, shared_numeric_columns
 from edgekit.train.options import TrifusionOptions
 from edgekit.train.runs import Part
@@ -58,30 +58,14 @@ def prepare(paths: Sequence[Path], options: TrifusionOptions) -> Prepared:
     return Prepared(schema, [step for _, step in front.steps], splits, flows.notes)
 
 
-def _xgboost(data: Prepared, options: TrifusionOptions) -> Detector:
-    from xgboost import XGBClassifier
-
-    # Trees need the repairs and no scaling, and so stay clear of the logarithm's last bit.
-    data = Prepared(data.schema, data.front[:2], data.splits, data.notes)
-    train, validation = data.examples(data.splits.train), data.examples(data.splits.validation)
-    model = XGBClassifier(n_estimators=300, early_stopping_rounds=20, random_state=options.seed).fit(
-        train.x[..., 0],
-        train.y,
-        sample_weight=train.weights,
-        eval_set=[(validation.x[..., 0], validation.y)],
-        sample_weight_eval_set=[validation.weights],
-        verbose=False,
-    )
-    return detectors.finished(Original(head=[*data.front, model], coded=True), data, options)
-
-
 def train(paths: Sequence[Path], output: Path, options: TrifusionOptions) -> dict[str, Any]:
     RUN.check_replaceable(output)
     data, found = prepare(paths, options), {}
     with core.checkpoints_for(output) as checkpoints:
         for name in MODELS if options.model == "all" else [options.model]:
             if name == "xgboost":
-                found[name] = _xgboost(data, options)
+                # Trees need the repairs and no scaling, and so stay clear of the logarithm's last bit.
+                found[name] = detectors.train_xgboost(replace(data, front=data.front[:2]), options)
             else:
                 build = functools.partial(models.trifusion_family, name)
                 found[name] = detectors.train_network(name, build, _PAPER, data, options, checkpoints)

@@ -1,0 +1,133 @@
+"""How each kind of candidate is built."""
+
+import functools
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor, Future
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from edgekit.convert import tflite_forms, tflite_layers
+from edgekit.convert.emit.program import Source
+from edgekit.convert.ir import Pipeline
+from edgekit.convert.subject import Subject
+from edgekit.convert.tflite import Converter
+from edgekit.convert.trials import Plan
+from edgekit.convert.workshop import Workshop, with_tflites
+from edgekit.errors import EdgekitError, UnsupportedError, gist
+from edgekit.formats import tflite_file
+from edgekit.formats.bundle import Candidate, Program, Tflite
+from edgekit.formats.schema import split
+
+# Native integer kernels take 16-bit inputs, scaled anew for each sample, and int16 or int8 weights.
+_NATIVE_WEIGHTS = {"float32": "float32", "int16": "int16", "int8": "int8", "dynamic": "int8"}
+_SCHEMES = {"float32": "", "int16": "w16a16", "int8": "w8a16"}
+Built = tuple[Source, Program]
+
+
+def _build(pipeline: Pipeline, weights: str, emitter: str, shop: Workshop) -> Built:
+    source = shop.emit(pipeline, weights, emitter)
+    return source, shop.build(source)
+
+
+def native(pipeline: Pipeline, precision: str, emitter: str, shop: Workshop, pool: Executor) -> Plan:
+    weights = _NATIVE_WEIGHTS.get(precision, "float32")  # float16 weights of a .tflite file are widened
+    variant = _SCHEMES[weights] if pipeline.graphs else emitter
+    if any(graph.is_integer for graph in pipeline.graphs):
+        weights, variant = "float32", "integer"
+    built = pool.submit(_build, pipeline, weights, emitter, shop)
+    return Plan(Candidate("native", precision, variant), built.result, exact=weights == "float32")
+
+
+def fewer_trees(pipeline: Pipeline, share: float, like: Candidate, shop: Workshop) -> Plan:
+    members = (replace(m, head=m.head and replace(m.head, trees=m.head.trees.first(share))) for m in pipeline.members)
+    smaller = replace(pipeline, members=tuple(members))
+    build = functools.partial(_build, smaller, _NATIVE_WEIGHTS.get(like.precision, "float32"), "packed", shop)
+    precision = like.precision if pipeline.graphs else "shrunk"
+    return Plan(Candidate("native", precision, f"{sum(len(h.trees.roots) for h in smaller.heads)} trees"), build, False)
+
+
+def integer(pipeline: Pipeline, int8: Plan, emitter: str, shop: Workshop) -> Plan:
+    """Native code from an int8 .tflite candidate, for cores that lack an FPU or the RAM for floats."""
+
+    def build() -> Built:
+        networks, members = iter(int8.build()[1].networks), []
+        for member in pipeline.members:
+            if member.graph and (tflite := next(networks).tflite):
+                graph = tflite_layers.lower((shop.folder / tflite.path).read_bytes(), tflite)
+                if graph.obstacle:
+                    raise UnsupportedError(graph.obstacle)
+                member = replace(member, graph=graph)
+            members.append(member)
+        return _build(replace(pipeline, members=tuple(members)), "float32", emitter, shop)
+
+    return Plan(Candidate("native", "int8", "integer"), build, exact=False)
+
+
+class Litert:
+    """Traces networks in the calling thread and queues their conversion for the child process."""
+
+    def __init__(self, subject: Subject, emitter: str, shop: Workshop, converter: Converter, queue: Executor) -> None:
+        self._subject, self._shop, self._converter, self._queue = subject, shop, converter, queue
+        self.source = shop.emit(subject.pipeline, None, emitter)
+        self._program = shop.build(self.source)
+        self._shapes = [[tensor.shape for tensor in graph.inputs] for graph in subject.pipeline.graphs]
+        self._jobs: dict[str, Future[Tflite]] = {}
+        traced = shop.open(subject.pipeline, self._program, None).runner.trace(subject.evidence.calibration)
+        for i, (inputs, _) in enumerate(traced):
+            np.savez(self._calibration(i), *split(inputs, self._shapes[i]))
+
+    def _calibration(self, network: int) -> Path:
+        return self._shop.folder / f"calibration_{network}.npz"
+
+    def _job(self, network: int, precision: str, form: tflite_forms.Form) -> Future[Tflite]:
+        saved = self._shop.folder / f"saved_{network}_{form.recurrence}_{form.integer}"
+        name = "_".join(filter(None, [f"network_{network}", precision, form.recurrence])) + ".tflite"
+        if name not in self._jobs:
+            try:
+                if not saved.exists():
+                    tflite_forms.save(self._subject.networks[network], self._shapes[network], form, saved)
+                arguments = (saved, form.recurrence, precision, self._calibration(network), self._shop.folder / name)
+                self._jobs[name] = self._queue.submit(self._converter.convert, *arguments)
+            except Exception as error:  # tracing runs the user's layers, which may raise anything
+                self._jobs[name] = Future()
+                self._jobs[name].set_exception(EdgekitError(f"TensorFlow cannot trace this form: {gist(error)}"))
+        return self._jobs[name]
+
+    def _built(self, tflites: Sequence[Tflite | Future[Tflite]]) -> Built:
+        done = [own.result() if isinstance(own, Future) else own for own in tflites]
+        return self.source, with_tflites(self._program, done)
+
+    def plans(self, precisions: Sequence[str]) -> Iterator[Plan]:
+        """In a vote, a member that lacks a form takes part with another of the same precision."""
+        if self._subject.is_tflite:
+            yield from self._as_given()
+            return
+        pairs = zip(self._subject.networks, self._shapes, strict=True)
+        offers = [tflite_forms.variants(network, shapes, precisions) for network, shapes in pairs]
+        wanted = dict.fromkeys((p, form.recurrence) for own in offers for p, form in own)
+        any_recurrent = any(recurrence for _, recurrence in wanted)
+        for precision, recurrence in wanted:
+            forms = [{form.recurrence: form for p, form in own if p == precision} for own in offers]
+            if all(forms) and (recurrence or not any_recurrent):
+                chosen = [own.get(recurrence) or next(iter(own.values())) for own in forms]
+                jobs = [self._job(i, precision, form) for i, form in enumerate(chosen)]
+                yield Plan(
+                    Candidate("litert", precision, recurrence),
+                    functools.partial(self._built, jobs),
+                    precision == "float32",
+                )
+
+    def _as_given(self) -> Iterator[Plan]:
+        """LiteRT's fast integer kernels round differently from its reference ones, so those are a candidate too."""
+        precision, tflites = self._subject.given_precision, []
+        for i, model in enumerate(self._subject.networks):
+            name, graph = f"network_{i}_{precision}.tflite", tflite_file.parse(model.content).subgraphs[0]
+            (self._shop.folder / name).write_bytes(model.content)
+            form = "fused" if any(tensor.isVariable for tensor in graph.tensors) else ""
+            tflites.append(Tflite(name, precision, form, tuple(map(int, graph.inputs)), tuple(map(int, graph.outputs))))
+        yield Plan(Candidate("litert", precision), functools.partial(self._built, tflites), precision == "float32")
+        if precision != "float32":
+            plain = [replace(tflite, reference=True) for tflite in tflites]
+            yield Plan(Candidate("litert", precision, "reference kernels"), functools.partial(self._built, plain), True)

@@ -1,0 +1,48 @@
+"""Hold a profile to a budget or to an earlier profile."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from edgekit.errors import EdgekitError, listing
+from edgekit.report import words
+
+Results = list[dict[str, Any]]
+
+
+def read_baseline(path: Path) -> dict[tuple[str, str], float]:
+    try:
+        return {(old["bundle"], old["engine"]): float(old["p50_us"]) for old in json.loads(path.read_bytes())}
+    except (ValueError, KeyError, TypeError):
+        raise EdgekitError(f"{path} is not the output of `edgekit profile --json`") from None
+
+
+def slower_than(results: Results, baseline: dict[tuple[str, str], float], tolerance: float) -> list[str]:
+    """Bundles are paired by name; one bundle against one is paired whatever they are called."""
+    earlier, now = {name for name, _ in baseline}, {result["bundle"] for result in results}
+    lone = next(iter(earlier)) if len(earlier) == len(now) == 1 else None
+    faults = []
+    for result in results:
+        old = baseline.get((lone or result["bundle"], result["engine"]))
+        if old is None and result["default"]:
+            faults.append(f"{words.run_name(result)} is not in the baseline, which has {listing(baseline)}")
+        elif old is not None and result["p50_us"] > old * (1 + tolerance):
+            faults.append(
+                f"{words.run_name(result)}: p50 is {words.duration(result['p50_us'])}, up from {words.duration(old)}"
+            )
+    return faults
+
+
+def over_budget(results: Results, budgets: dict[str, float | None]) -> list[str]:
+    """Only the engine that `load` takes counts."""
+    faults = []
+    for result in (result for result in results if result["default"]):
+        for key, limit in budgets.items():
+            show: Any = words.duration if key.endswith("_us") else words.size
+            if limit is not None and (result[key] is None or result[key] > limit):
+                what = re.sub("_(us|bytes)$", "", key).replace("_", " ")
+                faults.append(
+                    f"{words.run_name(result)}: {what} is {show(result[key]) or 'unknown'}, over {show(limit)}"
+                )
+    return faults

@@ -1,0 +1,100 @@
+"""A bundle's network for TFLite Micro: its operators, and the arena that the `tflite-micro` wheel needs for it."""
+
+from typing import Any
+
+import numpy as np
+
+from edgekit.edge_runtime.litert import open_interpreter
+from edgekit.errors import EdgekitError
+from edgekit.firmware_export.proof import Measured
+from edgekit.formats import tflite_file
+from edgekit.formats.bundle import Manifest
+from edgekit.formats.folder import Folder
+from edgekit.quiet import muted
+
+_ODD_NAMES = {
+    "UNIDIRECTIONAL_SEQUENCE_LSTM": "UnidirectionalSequenceLSTM",
+    "BATCH_MATMUL": "BatchMatMul",
+    "PADV2": "PadV2",
+}
+_LARGEST_ARENA = 1 << 27
+_TOLERANCE = 0.02  # of the outputs' size: a few int8 steps
+
+
+def _interpreter(content: bytes, arena: int) -> Any:
+    try:
+        from tflite_micro.python.tflite_micro import runtime
+    except ImportError:
+        raise EdgekitError(
+            "--format tflm measures the arena with the tflite-micro wheel, which is for x86-64 Linux"
+        ) from None
+    try:
+        with muted():
+            return runtime.Interpreter.from_bytes(content, arena_size=arena)
+    except RuntimeError:
+        return None
+
+
+def arena_bytes(content: bytes) -> int:
+    """The smallest that works. The wheel has 64-bit pointers, so a board needs a little less."""
+    low, high = 1024, 2048
+    while not _interpreter(content, high):
+        low, high = high, 2 * high
+        if high > _LARGEST_ARENA:
+            raise EdgekitError("TFLite Micro cannot run this network; use --format c")
+    while high - low > 16:
+        middle = (low + high) // 2
+        low, high = (low, middle) if _interpreter(content, middle) else (middle, high)
+    return high
+
+
+def _compare(content: bytes, arena: int) -> None:
+    micro, reference, generator = (
+        _interpreter(content, arena),
+        open_interpreter(content, reference=True),
+        np.random.default_rng(0),
+    )
+    found, expected = [], []
+    for _ in range(4):
+        micro.reset()
+        reference.reset_all_variables()
+        for i, end in enumerate(reference.get_input_details()):
+            x = (generator.uniform(-1, 1, end["shape"]) * (100 if end["dtype"] == np.int8 else 1)).astype(end["dtype"])
+            micro.set_input(x, i)
+            reference.set_tensor(end["index"], x)
+        micro.invoke()
+        reference.invoke()
+        for i, end in enumerate(reference.get_output_details()):
+            found.append(micro.get_output(i).ravel().astype(float))
+            expected.append(reference.get_tensor(end["index"]).ravel().astype(float))
+    error, size = np.abs(np.hstack(found) - np.hstack(expected)).max(), max(np.abs(np.hstack(expected)).max(), 1)
+    if not error <= _TOLERANCE * size:
+        raise EdgekitError(f"TFLite Micro differs from LiteRT by {error:.3g} on this network; use --format c")
+
+
+def prove(bundle: Folder[Manifest]) -> tuple[Measured, dict[str, Any]]:
+    """The measurements, and the values for the templates."""
+    program, device = bundle.record.program, bundle.record.device
+    tflite = program.networks[0].smallest if program.members == 1 and program.networks else None
+    if tflite is None or not tflite.suits_micro:
+        raise EdgekitError("--format tflm needs one network with a float32, int8 or int16 .tflite file; use --format c")
+    content = bundle.file(tflite.path).read_bytes()
+    arena = arena_bytes(content)
+    for what, needed, has in (("flash", len(content), device.flash_bytes), ("RAM", arena, device.ram_bytes)):
+        if needed > (has or 0):
+            raise EdgekitError(
+                f"on TFLite Micro this needs {needed:,} bytes of {what} with {has:,} available; use --format c"
+            )
+    _compare(content, arena)
+    graph = tflite_file.parse(content).subgraphs[0]
+    values = {
+        "lines": [", ".join(f"{byte:#04x}" for byte in content[i : i + 16]) for i in range(0, len(content), 16)],
+        "operators": [
+            _ODD_NAMES.get(name) or name.title().replace("_", "") for name in tflite_file.operator_names(content)
+        ],
+        "arena": arena,
+        "inputs": [list(graph.inputs).index(index) for index in tflite.inputs],
+        "outputs": [list(graph.outputs).index(index) for index in tflite.outputs],
+    }
+    note = "The tflite-micro wheel matches LiteRT here. Sizes are the model and its arena, without the interpreter."
+    return Measured(len(content), arena, None, None, verified=True, note=note, arena_bytes=arena), values

@@ -1,0 +1,28 @@
+"""Parse a .tflite file that LiteRT has already verified."""
+
+from typing import Any
+
+
+def schema() -> Any:
+    from ai_edge_litert import schema_py_generated
+
+    return schema_py_generated
+
+
+def parse(content: bytes) -> Any:
+    return schema().ModelT.InitFromPackedBuf(content, 0)
+
+
+def enum_name(enum: str, value: int) -> str:
+    return next((name for name, own in vars(getattr(schema(), enum)).items() if own == value), str(value))
+
+
+def operator_name(model: Any, operator: Any) -> str:
+    code = model.operatorCodes[operator.opcodeIndex]
+    return enum_name("BuiltinOperator", max(code.builtinCode, code.deprecatedBuiltinCode))
+
+
+def operator_names(content: bytes) -> list[str]:
+    """Each once, in the order of their first use."""
+    model = parse(content)
+    return list(dict.fromkeys(operator_name(model, op) for graph in model.subgraphs for op in graph.operators or ()))
