@@ -79,7 +79,7 @@ def run(output: Path) -> Result:
     with DEMO.create(output) as stage, tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         log.info("Training on simulated wristband signals")
         simulation.write_users(stage / "signals", users=3, seconds=3600)
-        _, pipelines = recipe.train(stage / "signals", stage / "run", StressOptions(epochs=4))
+        _, pipelines = recipe.train(stage / "signals", stage / "run", StressOptions(epochs=5))
         manifest = convert(stage / "run" / "users" / USER, output=stage / BUNDLE_NAME)
         with muted():
             model = edgekit.load(stage / BUNDLE_NAME)
@@ -88,7 +88,9 @@ def run(output: Path) -> Result:
             tally = answers.write_csv(model, answers.read(model, signals), signals, sink)
 
         log.info("Building the same pipeline from stock LiteRT and stock m2cgen")
-        stock = stock_chain(pipelines[USER].original, stage / BUNDLE_NAME, manifest, Path(scratch))
+        trained = pipelines[USER]
+        assert trained
+        stock = stock_chain(trained.original, stage / BUNDLE_NAME, manifest, Path(scratch))
         windows = np.concatenate([batch.x for batch in read_batches(signals, model.schema)])
         samples = list(np.random.default_rng(0).permutation(windows).reshape(-1, *model.schema.shapes[0]))
         agreement = float(np.mean([model(x).argmax() == stock(x).argmax() for x in samples]))

@@ -25,6 +25,7 @@ _COMMANDS = {
 }
 _EXTRAS = {
     "cv2": "vision",
+    **dict.fromkeys(("flwr", "imblearn"), "train"),
     **dict.fromkeys(("flask", "werkzeug", "waitress"), "serve"),
     **dict.fromkeys(("tensorflow", "keras", "tf_keras", "sklearn", "scipy", "joblib", "xgboost"), "convert"),
     **dict.fromkeys(("m2cgen", "skops", "ziglang", "unicorn", "elftools"), "convert"),

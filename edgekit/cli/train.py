@@ -16,7 +16,7 @@ def _show(metrics: dict[str, Any], output: Path) -> None:
 
     click.echo(f"Wrote {output}; its report is {output / 'report.html'}", err=True)
     print_sections(words.training_tables(metrics))
-    if "models" in metrics:
+    if "models" in metrics or not metrics["test"]:
         click.echo(f"\n{metrics['notes'][0]}")
 
 
@@ -27,13 +27,15 @@ def command() -> None:
 
 @command.command()
 @click.argument("folder", metavar="DIR", type=INPUT)
+@click.option("--from", "earlier", type=INPUT, metavar="RUN", help="Fit one newcomer to this run's global model.")
 @output_option
 @options_from(StressOptions)
-def stress(folder: Path, output: Path, **options: Any) -> None:
-    """Stress detection from wearable signals. DIR holds one table per user."""
+def stress(folder: Path, earlier: Path | None, output: Path, **options: Any) -> None:
+    """Federated stress detection from wearable signals. DIR holds a table or a PRIDE folder for each user."""
     from edgekit.train.stress import recipe
 
-    _show(recipe.train(folder, output, StressOptions(**options))[0], output)
+    chosen = StressOptions(**options)
+    _show(recipe.adopt(folder, earlier, output, chosen) if earlier else recipe.train(folder, output, chosen)[0], output)
 
 
 @command.command()

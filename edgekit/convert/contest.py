@@ -60,7 +60,7 @@ def _image_layer(subject: Subject) -> str:
     """XNNPACK is near the peak on these, and a large network takes minutes to compile as C."""
     for node in (node for graph in subject.pipeline.graphs for node in graph.nodes or ()):
         if isinstance(node.op, ir.Conv2D | ir.IntegerConv) and not getattr(node.op, "dense", False):
-            return f"layer {node.output.name!r} is a 2-D convolution, which is generated as C only with --engine native"
+            return f"layer {node.layer} is generated as C only with --engine native"
     return ""
 
 
@@ -109,7 +109,10 @@ def _prove_heads(subject: Subject, options: Options, shop: Workshop, outcome: Ou
 
 def _attempt(subject: Subject, plan: Plan, options: Options, shop: Workshop) -> Trial:
     trial = trials.attempt(subject, plan, options, shop)
-    return fitting.fitted(subject, trial, options, shop) if shop.compact else trial
+    try:
+        return fitting.fitted(subject, trial, options, shop) if shop.compact else trial
+    except EdgekitError as error:
+        return trial.having(rejected=str(error))
 
 
 def _shrink(subject: Subject, options: Options, shop: Workshop, outcome: Outcome) -> None:

@@ -49,7 +49,7 @@ def prove(subject: Subject, index: int, emitter: str, optimize: str, options: Op
     source = shop.emit(alone, None, emitter)
     runner = shop.open(alone, shop.build(source, optimize=optimize), "native").runner
     for rows, expected in _cases(subject, index, alone, runner):
-        found, refused = runner.run(np.ascontiguousarray(rows))
+        found, refused = runner.run(rows)
         for figure in [*gate.refusals(refused), gate.exact("tree", expected, found, options)]:
             if not figure.passed:
                 raise EdgekitError(f"the {emitter} trees do not match the source: {words.failure(figure)}")

@@ -227,6 +227,7 @@ class Node:
     op: Op
     inputs: tuple[Tensor, ...]
     output: Tensor
+    layer: str = ""  # its name and class in the source
 
 
 @dataclass(frozen=True)

@@ -26,11 +26,11 @@ class _NoKernel(Exception):
 @dataclass
 class _Builder:
     nodes: list[Node] = field(default_factory=list)
-    layer_name: str = ""
+    layer: Any = None
 
     def add(self, op: ir.Op, inputs: Sequence[Tensor], shape: Shape | None = None) -> Tensor:
-        output = Tensor(self.layer_name, inputs[0].shape if shape is None else shape)
-        self.nodes.append(Node(op, tuple(inputs), output))
+        output = Tensor(self.layer.name, inputs[0].shape if shape is None else shape)
+        self.nodes.append(Node(op, tuple(inputs), output, f"{self.layer.name!r} ({type(self.layer).__name__})"))
         return output
 
     def activate(self, function: Any, x: Tensor) -> Tensor:
@@ -263,7 +263,7 @@ def _lower_layer(b: _Builder, node: Any, xs: list[Tensor]) -> list[Tensor]:
     layer = node.operation
     if inner := functional(layer):
         return _lower_model(b, inner, xs)
-    b.layer_name = layer.name
+    b.layer = layer
     try:
         if _class_name(layer) not in RULES:
             raise _NoKernel

@@ -43,6 +43,6 @@ def fuse(graph: Graph) -> Graph:
         rule = _FUSIONS.get((type(before.op), type(node.op))) if before else None
         if before and rule and readers[before.output] == 1 and (fused := rule(before.op, node.op)):
             del nodes[before.output]
-            node = Node(fused, before.inputs, node.output)
+            node = Node(fused, before.inputs, node.output, node.layer if isinstance(before.op, Pad2D) else before.layer)
         nodes[node.output] = node
     return replace(graph, nodes=tuple(nodes.values()))

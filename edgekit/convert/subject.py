@@ -57,6 +57,10 @@ def from_run_folder(path: Path) -> Subject:
     stored = run.record.pipeline
     if stored is None:
         parts = "\n  ".join(str(path / part) for part in run.record.parts)
+        if not parts:
+            raise EdgekitError(
+                f"{path} holds only a global model; fit it to a user: edgekit train stress FILE --from {path}"
+            )
         raise EdgekitError(f"{path} holds several pipelines; convert one of them:\n  {parts}")
     members, networks = [], []
     for own in stored.members:

@@ -87,7 +87,7 @@ class _Reader:
 
     def add(self, op: ir.Op, inputs: Sequence[Tensor], output: Tensor) -> Tensor:
         _need(all(x.dtype == output.dtype for x in inputs), "float and int8 values together")
-        self.nodes.append(Node(op, tuple(inputs), output))
+        self.nodes.append(Node(op, tuple(inputs), output, output.name.upper()))
         return output
 
     def reshaped(self, x: Tensor, shape: tuple[int, ...]) -> Tensor:

@@ -30,7 +30,8 @@ LEVELS: tuple[Level, ...] = (  # within a platform, best first
     *_x86("win32-x86_64", "x86_64-windows-gnu"),
     Level("linux-aarch64", "neon", "aarch64-linux-gnu.2.17", "generic"),
     Level("darwin-aarch64", "neon", "aarch64-macos", "apple_m1"),
-    Level("linux-arm", "plain", "arm-linux-gnueabihf.2.17", "cortex_a7"),
+    Level("linux-arm", "neon", "arm-linux-gnueabihf.2.17", "cortex_a7", ("NEON_VFPV4",)),
+    Level("linux-arm", "vfp", "arm-linux-gnueabihf.2.17", "arm1176jzf_s"),
     *(
         Level(name, name, triple, cpu, microcontroller=True, has_fpu=has_fpu)
         for name, triple, cpu, has_fpu in [
@@ -47,7 +48,9 @@ LEVELS: tuple[Level, ...] = (  # within a platform, best first
 
 def host_platform() -> str:
     machine = platform.machine().lower()
-    machine = {"amd64": "x86_64", "arm64": "aarch64", "armv7l": "arm", "armv8l": "arm"}.get(machine, machine)
+    machine = {"amd64": "x86_64", "arm64": "aarch64", "armv6l": "arm", "armv7l": "arm", "armv8l": "arm"}.get(
+        machine, machine
+    )
     if machine == "aarch64" and sys.maxsize < 2**32:  # 32-bit Raspberry Pi OS boots a 64-bit kernel
         machine = "arm"
     return f"{sys.platform}-{machine}"

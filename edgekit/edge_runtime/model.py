@@ -10,6 +10,7 @@ import numpy as np
 from numpy import ndarray
 
 from edgekit.edge_runtime.runner import Runner
+from edgekit.edge_runtime.stream import Stream
 from edgekit.edge_runtime.tuning import preferred_engine
 from edgekit.errors import EdgekitError, InputError, listing
 from edgekit.formats.arrays import flatten
@@ -66,6 +67,10 @@ class Model:
         """Class labels; for a model without classes, its values."""
         outputs = self(x)
         return self.classes[self.task.decide(outputs)] if self.task.classes else outputs
+
+    def stream(self) -> Stream:
+        """For a model of windows: takes one row at a time."""
+        return Stream(self, self.schema)
 
     def refusal(self, row: ndarray) -> str:
         """Why the pipeline refused a flat row."""

@@ -56,7 +56,8 @@ class Runner:
         return self._local.context
 
     def run(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The outputs of contiguous float32 or float64 rows, and which rows the pipeline refuses."""
+        """The outputs of float32 or float64 rows, and which rows the pipeline refuses."""
+        rows = np.ascontiguousarray(rows)
         y, refused = np.empty((len(rows), self.outputs), np.float32), np.empty(len(rows), bool)
         shares = min(self.threads, len(rows) // _MIN_ROWS_PER_THREAD) if self.engine == "native" else 1
         if shares > 1:

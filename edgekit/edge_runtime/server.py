@@ -6,17 +6,18 @@ import ipaddress
 import json
 import socket
 from collections.abc import Collection
+from dataclasses import replace
 from typing import IO, Any
 from urllib.parse import urlsplit
 
 import flask
 import numpy as np
-import pandas as pd
 from werkzeug.exceptions import HTTPException
 
 from edgekit.edge_runtime import web_page
 from edgekit.edge_runtime.model import Model
 from edgekit.errors import EdgekitError, InputError
+from edgekit.formats.arrays import flatten
 
 _HEADERS = {
     "Content-Security-Policy": (
@@ -60,11 +61,8 @@ def _predict(model: Model, body: bytes) -> dict[str, Any]:
         x = json.loads(body)["inputs"]
     except (ValueError, KeyError, TypeError, RecursionError):
         raise InputError('the body should be JSON such as {"inputs": [...]}') from None
-    records = isinstance(x, list) and bool(x) and all(isinstance(row, dict) for row in x)
-    if records or isinstance(x, dict):
-        if not model.schema.names:
-            raise InputError("this model has no column names; send its values as a list")
-        x = pd.DataFrame(x) if records else pd.Series(x)
+    if isinstance(x, list) and x and all(isinstance(row, dict) for row in x):
+        x = np.concatenate([flatten(row, replace(model.schema, shapes=((model.schema.width,),)))[0] for row in x])
     outputs = model(x)
     labels = model.classes[model.task.decide(outputs)].tolist() if model.task.classes else None
     return {

@@ -1,56 +1,43 @@
 """A bundle's network for TFLite Micro: its operators, and the arena that the `tflite-micro` wheel needs for it."""
 
+import importlib.util
+import subprocess
+import sys
 from typing import Any
 
 import numpy as np
 
 from edgekit.edge_runtime.litert import open_interpreter
 from edgekit.errors import EdgekitError
+from edgekit.firmware_export import micro_arena
 from edgekit.firmware_export.proof import Measured
 from edgekit.formats import tflite_file
 from edgekit.formats.bundle import Manifest
 from edgekit.formats.folder import Folder
-from edgekit.quiet import muted
 
 _ODD_NAMES = {
     "UNIDIRECTIONAL_SEQUENCE_LSTM": "UnidirectionalSequenceLSTM",
     "BATCH_MATMUL": "BatchMatMul",
     "PADV2": "PadV2",
 }
-_LARGEST_ARENA = 1 << 27
 _TOLERANCE = 0.02  # of the outputs' size: a few int8 steps
-
-
-def _interpreter(content: bytes, arena: int) -> Any:
-    try:
-        from tflite_micro.python.tflite_micro import runtime
-    except ImportError:
-        raise EdgekitError(
-            "--format tflm measures the arena with the tflite-micro wheel, which is for x86-64 Linux"
-        ) from None
-    try:
-        with muted():
-            return runtime.Interpreter.from_bytes(content, arena_size=arena)
-    except RuntimeError:
-        return None
 
 
 def arena_bytes(content: bytes) -> int:
     """The smallest that works. The wheel has 64-bit pointers, so a board needs a little less."""
-    low, high = 1024, 2048
-    while not _interpreter(content, high):
-        low, high = high, 2 * high
-        if high > _LARGEST_ARENA:
-            raise EdgekitError("TFLite Micro cannot run this network; use --format c")
-    while high - low > 16:
-        middle = (low + high) // 2
-        low, high = (low, middle) if _interpreter(content, middle) else (middle, high)
-    return high
+    if not importlib.util.find_spec("tflite_micro"):
+        raise EdgekitError("--format tflm measures the arena with the tflite-micro wheel, which is for x86-64 Linux")
+    done = subprocess.run([sys.executable, "-P", micro_arena.__file__], input=content, capture_output=True)
+    if done.returncode or not int(done.stdout):
+        raise EdgekitError("TFLite Micro cannot run this network; use --format c")
+    return int(done.stdout)
 
 
 def _compare(content: bytes, arena: int) -> None:
+    from tflite_micro.python.tflite_micro.runtime import Interpreter
+
     micro, reference, generator = (
-        _interpreter(content, arena),
+        Interpreter.from_bytes(content, arena_size=arena),
         open_interpreter(content, reference=True),
         np.random.default_rng(0),
     )

@@ -10,7 +10,7 @@ from edgekit.formats.schema import UNSEEN, Column, Schema, Shape, join, match_la
 
 
 def flatten(x: Any, schema: Schema) -> tuple[np.ndarray, bool]:
-    """Contiguous float32 or float64 rows, one per sample, and whether `x` had a batch axis."""
+    """float32 or float64 rows, one per sample, and whether `x` had a batch axis."""
     given = [x] if len(schema.shapes) == 1 else x
     if not isinstance(given, list | tuple) or len(given) != len(schema.shapes):
         raise InputError(f"the model has {len(schema.shapes)} inputs: pass a list with shapes {schema.shapes}")
@@ -22,7 +22,7 @@ def flatten(x: Any, schema: Schema) -> tuple[np.ndarray, bool]:
     if len(leading) > 1:
         raise InputError(f"the inputs differ in their number of samples: {listing(p.shape for p in parts)}")
     batched = bool(leading.pop())
-    return np.ascontiguousarray(join(parts if batched else [part[None] for part in parts])), batched
+    return join(parts if batched else [part[None] for part in parts]), batched
 
 
 def _batch_shape(part: np.ndarray, shape: Shape) -> Shape:
@@ -38,7 +38,9 @@ def _batch_shape(part: np.ndarray, shape: Shape) -> Shape:
 
 def _numeric(x: Any, columns: Sequence[Column]) -> np.ndarray:
     has_text = any(column.categories is not None for column in columns)
-    if hasattr(x, "iloc"):
+    if isinstance(x, dict):
+        x = [x[key] if key is not None else 0 for key in _by_name(list(x), columns)]
+    elif hasattr(x, "iloc"):
         x = _from_pandas(x, columns)
     elif hasattr(x, "toarray"):
         raise InputError("sparse matrices are not taken, since libraries differ on their zeros; pass an array")
@@ -50,7 +52,7 @@ def _numeric(x: Any, columns: Sequence[Column]) -> np.ndarray:
         if array.dtype.kind in "cmM":
             raise TypeError(f"its type is {array.dtype}")
         return array.astype(np.float32 if array.dtype.type is np.float32 else np.float64, copy=False)
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, OverflowError) as error:
         raise InputError(f"the input is not an array of numbers: {error}") from None
 
 
@@ -60,14 +62,22 @@ def _column(cells: np.ndarray, column: Column) -> np.ndarray:
     return cells.astype(float) if column.categories is None else encode(cells, column.categories)
 
 
+def _by_name(have: list[Any], columns: Sequence[Column]) -> list[Any]:
+    """The caller's name for each column; None for one that is unused."""
+    if not columns or not columns[0].name:
+        raise InputError("this model has no column names; pass its values in order")
+    order = match_labels([column.name for column in columns], have).tolist()
+    if missing := [c.name for c, at in zip(columns, order, strict=True) if at < 0 and not c.unused]:
+        raise InputError(f"the input lacks the column(s) {listing(missing)}")
+    return [None if c.unused else have[at] for c, at in zip(columns, order, strict=True)]
+
+
 def _from_pandas(x: Any, columns: Sequence[Column]) -> np.ndarray:
     have = list(x.columns if x.ndim == 2 else x.index)
     if columns and columns[0].name and any(isinstance(name, str) for name in have):
-        order = match_labels([column.name for column in columns], have)
-        if missing := [c.name for c, at in zip(columns, order, strict=True) if at < 0 and not c.unused]:
-            raise InputError(f"the input lacks the column(s) {listing(missing)}")
-        order[[column.unused for column in columns]] = order.max()
-        x = x.iloc[:, order] if x.ndim == 2 else x.iloc[order]
+        order = [None if name is None else have.index(name) for name in _by_name(have, columns)]
+        filler = next(at for at in order if at is not None)
+        x = x.take([filler if at is None else at for at in order], axis=x.ndim - 1)
     array = x.to_numpy(object if any(column.categories is not None for column in columns) else None)
     return np.where(x.isna(), np.nan, array) if array.dtype == object else array
 

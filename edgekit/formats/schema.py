@@ -118,6 +118,11 @@ class Task:
         return indices[inverse]
 
 
+def follows(step: Any, period: float) -> Any:
+    """Whether rows this far apart in time are neighbours: time neither jumps ahead nor runs back."""
+    return (step >= 0) & (step <= 1.5 * period)
+
+
 def plain_label(label: Any) -> Label:
     """A label without what spelling adds to it: `' Yes'` is `'yes'`; `'1.0'` and `'TRUE'` are 1."""
     text = str(label).strip().casefold()

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from edgekit.errors import InputError
+from edgekit.formats.schema import follows
 
 TIME_NAMES = ("timestamp", "time", "datetime")
 
@@ -41,11 +42,10 @@ def usual_period(times: np.ndarray) -> float | None:
 
 
 def window_ends(usable: np.ndarray, times: np.ndarray | None, period: float | None, length: int) -> np.ndarray:
-    """Which rows end a window: `length` usable rows in which time neither jumps ahead nor runs back."""
+    """Which rows end a window: `length` usable rows with no gap in time."""
     continues = np.r_[False, usable[:-1]]
     if times is not None and period is not None:
-        steps = np.diff(times)
-        continues[1:] &= (steps >= 0) & (steps <= 1.5 * period)
+        continues[1:] &= follows(np.diff(times), period)
     rows = np.arange(len(usable))
     start = np.maximum.accumulate(np.where(continues, 0, rows))
     return usable & (rows - start + 1 >= length)

@@ -89,6 +89,8 @@ def confusion_table(test: dict[str, Any]) -> Rows:
 
 def training_tables(metrics: dict[str, Any]) -> list[tuple[str, Rows]]:
     """What a run's metrics hold, under headings."""
+    if not metrics["test"]:
+        return []
     tables = []
     if "users" in metrics:
         tables.append(("Users", score_table("User", metrics["users"] | {"mean": metrics["test"]})))

@@ -134,8 +134,10 @@ def fit(
     schedule: Schedule,
     checkpoints: Path | None = None,
     devices: Sequence[str] | None = None,
+    mixed: bool = False,
 ) -> tuple[Any, History]:
-    """A float32 model with the weights of the epoch of least validation loss. `devices` default to all GPUs."""
+    """A float32 model with the weights of the epoch of least validation loss. `devices` default to all GPUs,
+    and a GPU turns `mixed` precision on."""
     keras = import_keras()
     import tensorflow as tf
 
@@ -148,7 +150,7 @@ def fit(
             rate, schedule.epochs * math.ceil(len(train.y) / schedule.batch_size)
         )
     keras.utils.set_random_seed(schedule.seed)
-    keras.config.set_dtype_policy("mixed_float16" if set(devices) & set(gpus) else "float32")
+    keras.config.set_dtype_policy("mixed_float16" if mixed or set(devices) & set(gpus) else "float32")
     try:
         with strategy.scope():
             model = compiled(build(), rate)

@@ -8,9 +8,15 @@ from edgekit.formats.records import option
 
 @dataclass(frozen=True)
 class StressOptions:
+    model: Literal["lstm-rf", "lstm-xgboost", "lstm-gru", "lstm-cnn", "resnet-lstm-cnn", "all"] = option(
+        "lstm-rf", "What to train."
+    )
     label: str = option("label", "The label column.")
-    window: int = option(30, "Rows in one sample.", least=2)
-    epochs: int = option(20, "At most; training stops early.", least=1)
+    window: int = option(30, "Rows in one sample.", least=3)
+    features: int = option(10, "How many signals to keep.", least=1)
+    epochs: int = option(20, "At most this many rounds, of one local epoch each.", least=1)
+    protocol: Literal["default", "paper"] = option("default", "The paper's split lets test windows overlap others.")
+    fold: int = option(0, "Which fifth of the data is the test set, from 0 to 4.")
     seed: int = option(0, "Of the split and of training.")
 
 

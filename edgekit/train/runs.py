@@ -72,13 +72,16 @@ def _store(trained: Trained, folder: Path) -> StoredMember:
     return StoredMember(**fields)
 
 
-def _write_data(folder: Path, trained: Trained, splits: Splits) -> None:
+def _write_data(folder: Path, trained: Trained, splits: Splits, labelled: bool) -> None:
     """Calibration samples come from training and check samples from validation; the test set is neither."""
     check = splits.validation if trained.task.max_fpr is not None else splits.validation.draw(_CHECK_SAMPLES)
     trace, calibration = trained.original.trace(check.x, trained.schema), splits.train.draw(_CALIBRATION_SAMPLES)
     families = None if check.families is None else check.families.astype(str)
-    Evidence(calibration.x, check.x, check.y, (trace,), families).save(folder / DATA_FILE)
-    np.savez_compressed(folder / "test.npz", x=splits.test.x.reshape(-1, *trained.schema.shapes[0]), y=splits.test.y)
+    Evidence(calibration.x, check.x, check.y if labelled else None, (trace,), families).save(folder / DATA_FILE)
+    if labelled:
+        np.savez_compressed(
+            folder / "test.npz", x=splits.test.x.reshape(-1, *trained.schema.shapes[0]), y=splits.test.y
+        )
 
 
 def write_run(
@@ -93,7 +96,7 @@ def write_run(
     folder.mkdir(parents=True, exist_ok=True)
     pipeline = score = truth = None
     if trained and splits:
-        _write_data(folder, trained, splits)
+        _write_data(folder, trained, splits, labelled=bool(metrics["test"]))
         pipeline = StoredPipeline(trained.schema, trained.task, (_store(trained, folder),))
         score, truth = trained.outputs(splits.test)[:, -1], splits.test.y
     (folder / "metrics.json").write_text(json.dumps(metrics, indent=1) + "\n", encoding="utf-8")

@@ -225,7 +225,7 @@ def emit_network(w: Writer, graph: Graph, precision: str) -> None:
         elif isinstance(op, ir.Reshape):
             w.alias(y, node.inputs[0])
         else:
-            w.begin(f"{y.name}: {type(op).__name__} to {y.shape}", "network")
+            w.begin(f"{node.layer}: {type(op).__name__} to {y.shape}", "network")
             if isinstance(op, _IN_PLACE) and readers[origin.get(node.inputs[0], node.inputs[0])] == 1:
                 w.alias(y, node.inputs[0])
             _RULES[type(op)](w, node, op, lambda depth: precision if depth >= shallow else "float32")

@@ -22,8 +22,9 @@
 /* Layers that a large network has dozens of are compiled once, and read their shapes at run time. */
 #define EK_SHARED static __attribute__((noinline, unused))
 
-/* EK_COMPACT marks code for a microcontroller: scalar, with narrow weight panels and little padding. */
-#ifdef EK_COMPACT
+/* EK_COMPACT marks code for a microcontroller: scalar, with narrow weight panels and little padding.
+ * On x86-64 the same code may count on 16 bytes of alignment, whatever the definition says. */
+#if defined(EK_COMPACT) && UINTPTR_MAX == UINT32_MAX
 #define EK_ALIGNED __attribute__((aligned(4)))
 #else
 #define EK_ALIGNED __attribute__((aligned(64)))

@@ -47,6 +47,13 @@ EK_INLINE void ek_find_leaves(const ek_shallow_forest *f, const int8_t *nodes, c
     memcpy(found, &leaf, sizeof leaf);
 }
 #else
+/* How many of 8 or 16 sorted values are below `x`. The last never is. */
+EK_INLINE int ek_count_below(const float *sorted, int count, float x) {
+    int below = 0;
+    for (int step = count / 2; step; step /= 2) below += (sorted[below + step - 1] < x) * step;
+    return below;
+}
+
 EK_INLINE void ek_find_leaves(const ek_shallow_forest *f, const int8_t *nodes, const int8_t *keys, uint8_t *found) {
     const int8_t *bars = nodes + (EK_BAND << f->depth);
     int at = 1;

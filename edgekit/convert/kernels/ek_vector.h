@@ -11,7 +11,7 @@
 #include "ek_vector_plain.h"
 #elif defined(__AVX2__) && defined(__FMA__)
 #include "ek_vector_avx2.h"
-#elif defined(__aarch64__) && defined(__ARM_NEON)
+#elif defined(__ARM_NEON) && defined(__ARM_FEATURE_FMA)
 #include "ek_vector_neon.h"
 #else
 #include "ek_vector_plain.h"

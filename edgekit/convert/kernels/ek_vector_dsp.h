@@ -25,7 +25,7 @@ EK_INLINE ek_sums ek_dot2(ek_sums sums, ek_pairs a, ek_pairs b) { return __smlad
  * register, and compilers spill enough to double its length. */
 #define EK_HAS_DOT_LOOP
 #define EK_DOT_LOOP(step)                                                                             \
-    "subs %[n], #4\n blo 2f\n 1: .rept 4\n" step ".endr\n subs %[n], #4\n bhs 1b\n"                    \
+    "subs %[n], #4\n blo 2f\n 1:" step step step step "subs %[n], #4\n bhs 1b\n"                    \
     "2: adds %[n], #4\n beq 4f\n 3:" step "subs %[n], #1\n bne 3b\n 4:"
 #define EK_DOT_OPERANDS                                                                               \
     [a] "+r"(*a), [b] "+r"(*b), [c] "+r"(*c), [d] "+r"(*d), [x] "+r"(x), [w] "+r"(weights), [n] "+r"(steps), \

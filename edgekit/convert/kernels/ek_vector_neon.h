@@ -1,10 +1,8 @@
-/* The primitives for 64-bit Arm. */
+/* The primitives for Arm with NEON. The 32-bit instruction set lacks a few of them, which are built from others. */
 #include <arm_neon.h>
 
 #define EK_LANES 4
-#define EK_TILE_ROWS 4
 #define EK_TILE_VECTORS 2
-#define EK_ROW_VECTORS 8
 
 typedef float32x4_t ek_vec;
 typedef struct { int32x4_t low, high; } ek_sums; /* the two products of a pair are added only at the end */
@@ -14,14 +12,10 @@ EK_INLINE ek_vec ek_splat(float x) { return vdupq_n_f32(x); }
 EK_INLINE ek_vec ek_fma(ek_vec a, ek_vec b, ek_vec c) { return vfmaq_f32(c, a, b); }
 EK_INLINE ek_vec ek_min(ek_vec a, ek_vec b) { return vminq_f32(a, b); }
 EK_INLINE ek_vec ek_max(ek_vec a, ek_vec b) { return vmaxq_f32(a, b); }
-EK_INLINE float ek_lane_sum(ek_vec x) { return vaddvq_f32(x); }
-EK_INLINE float ek_lane_max(ek_vec x) { return vmaxvq_f32(x); }
 
 EK_INLINE ek_vec ek_pow2(ek_vec whole) {
     return vreinterpretq_f32_s32(vshlq_n_s32(vcvtq_s32_f32(whole + ek_splat(127.0f)), 23));
 }
-
-EK_INLINE void ek_store_int16(int16_t *to, ek_vec x) { vst1_s16(to, vqmovn_s32(vcvtnq_s32_f32(x))); }
 
 EK_INLINE ek_pairs ek_pairs_int16(const int16_t *from, int lane) { return vld1q_s16(from + 2 * lane); }
 EK_INLINE ek_pairs ek_pairs_int8(const int8_t *from, int lane) { return vmovl_s8(vld1_s8(from + 2 * lane)); }
@@ -33,10 +27,22 @@ EK_INLINE ek_pairs ek_pairs_splat(const int16_t *from) {
 
 EK_INLINE ek_sums ek_sums_zero(void) { return (ek_sums){vdupq_n_s32(0), vdupq_n_s32(0)}; }
 EK_INLINE ek_sums ek_dot2(ek_sums sums, ek_pairs a, ek_pairs b) {
-    return (ek_sums){vmlal_s16(sums.low, vget_low_s16(a), vget_low_s16(b)), vmlal_high_s16(sums.high, a, b)};
+    return (ek_sums){vmlal_s16(sums.low, vget_low_s16(a), vget_low_s16(b)), vmlal_s16(sums.high, vget_high_s16(a), vget_high_s16(b))};
 }
-EK_INLINE void ek_sums_store(int32_t *to, ek_sums sums) { vst1q_s32(to, vpaddq_s32(sums.low, sums.high)); }
-EK_INLINE ek_vec ek_sums_to_vec(ek_sums sums) { return vcvtq_f32_s32(vpaddq_s32(sums.low, sums.high)); }
+EK_INLINE int32x4_t ek_sums_joined(ek_sums sums) {
+    const int32x4x2_t apart = vuzpq_s32(sums.low, sums.high);
+    return apart.val[0] + apart.val[1];
+}
+EK_INLINE void ek_sums_store(int32_t *to, ek_sums sums) { vst1q_s32(to, ek_sums_joined(sums)); }
+EK_INLINE ek_vec ek_sums_to_vec(ek_sums sums) { return vcvtq_f32_s32(ek_sums_joined(sums)); }
+
+#ifdef __aarch64__
+#define EK_TILE_ROWS 4
+#define EK_ROW_VECTORS 8
+
+EK_INLINE float ek_lane_sum(ek_vec x) { return vaddvq_f32(x); }
+EK_INLINE float ek_lane_max(ek_vec x) { return vmaxvq_f32(x); }
+EK_INLINE void ek_store_int16(int16_t *to, ek_vec x) { vst1_s16(to, vqmovn_s32(vcvtnq_s32_f32(x))); }
 
 EK_INLINE int ek_count_below(const float *sorted, int count, float x) {
     uint32x4_t below = vdupq_n_u32(0);
@@ -55,3 +61,17 @@ EK_INLINE ek_bytes ek_bytes_lookup(const int8_t *table, int count, ek_bytes inde
     for (int i = 0; i < count; i += 64) found = vqtbx4q_u8(found, vld1q_u8_x4((const uint8_t *)table + i), index - vdupq_n_u8((uint8_t)i));
     return found;
 }
+#else /* half as many registers */
+#define EK_TILE_ROWS 2
+#define EK_ROW_VECTORS 4
+#define EK_BYTE_LANES 1 /* its vectors flush tiny numbers to zero, which would move a split at zero */
+
+EK_INLINE float ek_lane_sum(ek_vec x) { return (x[0] + x[1]) + (x[2] + x[3]); }
+EK_INLINE float ek_lane_max(ek_vec x) {
+    x = ek_max(x, vextq_f32(x, x, 2));
+    return ek_max(x, vextq_f32(x, x, 1))[0];
+}
+EK_INLINE void ek_store_int16(int16_t *to, ek_vec x) {
+    vst1_s16(to, vqmovn_s32(vcvtq_s32_f32((x + ek_splat(12582912.0f)) - ek_splat(12582912.0f))));
+}
+#endif

@@ -54,13 +54,7 @@ EK_INLINE ek_sums ek_sums_zero(void) { return 0; }
 EK_INLINE void ek_sums_store(int32_t *to, ek_sums sums) { *to = sums; }
 EK_INLINE ek_vec ek_sums_to_vec(ek_sums sums) { return (float)sums; }
 
-/* How many of 8 or 16 sorted values are below `x`. The last never is. */
-EK_INLINE int ek_count_below(const float *sorted, int count, float x) {
-    int below = 0;
-    for (int step = count / 2; step; step /= 2) below += (sorted[below + step - 1] < x) * step;
-    return below;
-}
-
-/* With more lanes there is also ek_bytes, with load, select (by a mask), above (a signed comparison that gives
+/* With more lanes there are also ek_count_below (see ek_shallow_trees.h) and ek_bytes,
+ * with load, select (by a mask), above (a signed comparison that gives
  * a mask) and lookup (in a table of up to 256). */
 #define EK_BYTE_LANES 1

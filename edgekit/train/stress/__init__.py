@@ -1,1 +1,1 @@
-"""Stress detection from wearable signals: a shared LSTM encoder, with a scaler and a forest per user."""
+"""Federated stress detection (Mouhni et al. 2024, doi:10.11591/ijeecs.v36.i2.pp1301-1308)."""

@@ -1,4 +1,4 @@
-"""Read each user's table and split it into windows that share no row across the split."""
+"""Read each user's signals and split them into windows."""
 
 import logging
 from dataclasses import dataclass, replace
@@ -6,16 +6,19 @@ from pathlib import Path
 
 import numpy as np
 
-from edgekit.errors import InputError, listing
-from edgekit.formats.samples import feature_columns, has_label, read_rows
-from edgekit.formats.schema import Column, Label, Schema, plain_label
+from edgekit.errors import InputError
+from edgekit.formats.samples import feature_columns, read_rows
+from edgekit.formats.schema import Column, Schema
 from edgekit.formats.table import is_table, open_table, plain_name
 from edgekit.formats.timeline import TIME_NAMES, usual_period, window_ends, windows
-from edgekit.train.runs import Part
+from edgekit.train.options import StressOptions
+from edgekit.train.runs import Part, Splits
 
 log = logging.getLogger(__name__)
 FOLDS = 5
 _BLOCK_WINDOWS = 4  # the length of a time block, in windows
+_PRIDE_FILES = ("NCDS.csv", "ACDS.csv")  # normal, then stress
+_PRIDE_COLUMNS = 26
 
 
 @dataclass(frozen=True)
@@ -25,64 +28,104 @@ class Recording:
     values: np.ndarray
     usable: np.ndarray
     times: np.ndarray | None
-    labels: np.ndarray  # as written
+    labels: np.ndarray  # as written; empty where there is none
 
-    def part(self, rows: np.ndarray, y: np.ndarray) -> Part:
-        """The windows that lie wholly within `rows`, each labelled by its last row."""
-        length = self.schema.window or 1
-        ends = np.flatnonzero(window_ends(self.usable & rows, self.times, self.schema.period, length))
-        return Part(windows(self.values, ends, length).reshape(len(ends), self.schema.size), y[ends])
+    def ends(self, rows: np.ndarray) -> np.ndarray:
+        """Of the windows that lie wholly within `rows`."""
+        return np.flatnonzero(window_ends(self.usable & rows, self.times, self.schema.period, self.schema.window or 1))
 
-
-def user_files(folder: Path) -> dict[str, Path]:
-    files: dict[str, Path] = {}
-    for path in sorted(folder.iterdir()) if folder.is_dir() else [folder]:
-        if is_table(path) and not path.name.startswith("."):
-            name = Path(path.stem if path.suffix.lower() == ".gz" else path.name).stem
-            if name.casefold() in map(str.casefold, files):
-                raise InputError(f"{folder} has two tables for the user {name!r}; keep one")
-            files[name] = path
-    if not files:
-        raise InputError(f"{folder} holds no tables; it needs one .csv or .csv.gz file per user")
-    return files
+    def part(self, ends: np.ndarray, y: np.ndarray) -> Part:
+        """Each window takes the label of its last row."""
+        return Part(windows(self.values, ends, self.schema.window or 1).reshape(len(ends), self.schema.size), y[ends])
 
 
-def read_recording(name: str, path: Path, label: str, window: int, columns: list[str] | None) -> Recording:
-    """Without `columns`, every column but the label and the time is a signal."""
-    with open_table(path, [label]) as table:
-        table.require([label])
-        time = next((name for name in table.names if plain_name(name) in TIME_NAMES), None)
-        columns = columns or [table.names[at] for at in feature_columns(table, label, time)]
-        schema = Schema(((window, len(columns)),), tuple(map(Column, columns)), window, time, label=label)
-        blocks = list(read_rows(table, schema, labelled=True))
-    if not blocks or not columns:
-        raise InputError(f"{path} has no rows of signals")
-    values, usable, labels = (
-        np.concatenate([getattr(b, part) for b in blocks]) for part in ("values", "usable", "labels")
+def _pride_file(folder: Path, name: str) -> Path | None:
+    return next((path for path in folder.rglob("*") if path.name.lower() == name.lower()), None)
+
+
+def user_name(path: Path) -> str:
+    return path.name if path.is_dir() else Path(path.stem if path.suffix.lower() == ".gz" else path.name).stem
+
+
+def user_paths(folder: Path) -> list[Path]:
+    """A table, or a folder in PRIDE's layout, for each user."""
+    inside = (
+        [path for path in sorted(folder.iterdir()) if not path.name.startswith(".")] if folder.is_dir() else [folder]
     )
+    paths = [path for path in inside if (_pride_file(path, _PRIDE_FILES[0]) if path.is_dir() else is_table(path))]
+    if not paths:
+        raise InputError(f"{folder} holds no users; it needs a .csv or .csv.gz file, or a PRIDE folder, for each")
+    names = [user_name(path).casefold() for path in paths]
+    if twice := next((name for name in names if names.count(name) > 1), None):
+        raise InputError(f"{folder} has two tables for the user {twice!r}; keep one")
+    return paths
+
+
+def _read_pride(folder: Path, window: int) -> Recording:
+    values, labels = [], []
+    for label, name in enumerate(_PRIDE_FILES):
+        if (path := _pride_file(folder, name)) is None:
+            raise InputError(f"{folder} has no {name}")
+        with open_table(path) as table:
+            if len(table.names) < _PRIDE_COLUMNS:
+                raise InputError(f"{path} has {len(table.names)} columns and PRIDE's files have {_PRIDE_COLUMNS}")
+            for block in table.blocks(range(_PRIDE_COLUMNS)):
+                block.numbers[list(block.faults)] = np.inf
+                values.append(block.numbers)
+                labels += [str(label)] * len(block.numbers)
+        values.append(np.full((1, _PRIDE_COLUMNS), np.inf))  # an unusable row, so that no window joins two files
+        labels.append("")
+    rows, schema = np.concatenate(values), Schema(((window, _PRIDE_COLUMNS),), (Column(""),) * _PRIDE_COLUMNS, window)
+    return Recording(folder.name, schema, rows, ~np.isinf(rows).any(axis=1), None, np.array(labels, object))
+
+
+def read_recording(path: Path, label: str, window: int, columns: tuple[Column, ...] = ()) -> Recording:
+    """Without `columns`, every column but the label and the time is a signal."""
+    if path.is_dir():
+        recording = _read_pride(path, window)
+        return replace(recording, schema=replace(recording.schema, columns=columns or recording.schema.columns))
+    with open_table(path, [column.name for column in columns if not column.unused] or [label]) as table:
+        time = next((name for name in table.names if plain_name(name) in TIME_NAMES), None)
+        columns = columns or tuple(Column(table.names[at]) for at in feature_columns(table, label, time))
+        schema = Schema(((window, len(columns)),), columns, window, time, label=label)
+        blocks = list(read_rows(table, schema, labelled=table.find(label) is not None)) if columns else []
+    if not blocks:
+        raise InputError(f"{path} has no rows of signals")
+    values, usable = (
+        np.concatenate([block.values for block in blocks]),
+        np.concatenate([block.usable for block in blocks]),
+    )
+    labels = np.concatenate([np.full(len(b.values), "", object) if b.labels is None else b.labels for b in blocks])
     times = np.concatenate([block.times for block in blocks]) if time else None
     if faults := [why for block in blocks for why in block.faults.values()]:
         if len(faults) > len(values) / 2:
             raise InputError(f"{path}: most rows cannot be read: {faults[0]}")
         log.warning(f"{path}: left out {len(faults)} row(s), first because {faults[0]}")
-    usable &= has_label(labels) & ~np.isinf(values).any(axis=1)
-    period = None if times is None else usual_period(times)
-    return Recording(name, replace(schema, period=period), values, usable, times, labels)
+    schema = replace(schema, period=None if times is None else usual_period(times))
+    return Recording(user_name(path), schema, values, usable & ~np.isinf(values).any(axis=1), times, labels)
 
 
-def two_classes(recordings: list[Recording]) -> tuple[Label, ...]:
-    """Sorted, so the stress class is 1 beside 0 and 'stress' beside 'normal' or 'rest'."""
-    found = {plain_label(label) for own in recordings for label in set(own.labels[own.usable])}
-    if len(found) != 2:
-        raise InputError(
-            f"the label column needs two values, such as 0 and 1; it has {listing(sorted(found, key=str), 8)}"
-        )
-    return tuple(sorted(found, key=str))
+def _deal(strata: np.ndarray, options: StressOptions) -> np.ndarray:
+    """0 for test, 1 for validation and more for training, dealt out in order of `strata` so that folds are alike."""
+    order = np.lexsort((np.random.default_rng(options.seed).random(len(strata)), strata))
+    return (np.argsort(order) - options.fold) % FOLDS
 
 
-def block_folds(y: np.ndarray, window: int, seed: int) -> np.ndarray:
-    """A fold for every row. Time blocks are dealt out in order of their share of stress, so folds are alike."""
-    block = np.arange(len(y)) // (_BLOCK_WINDOWS * window)
-    share = np.bincount(block, y) / np.bincount(block)
-    order = np.lexsort((np.random.default_rng(seed).random(len(share)), share))
-    return (np.argsort(order) % FOLDS)[block]
+def split(recording: Recording, y: np.ndarray, options: StressOptions) -> tuple[Splits, np.ndarray]:
+    """The windows of rows with a label (`y` is -1 without), and the rows that training sees.
+
+    By default time blocks are split, and no two parts share a row. The paper splits the overlapping windows.
+    """
+    if options.protocol == "paper":
+        ends = recording.ends(y >= 0)
+        folds = _deal(y[ends], options)
+        parts = [ends[folds > 1], ends[folds == 1], ends[folds == 0]]
+    else:
+        block = np.arange(len(y)) // (_BLOCK_WINDOWS * options.window)
+        folds = _deal(np.bincount(block, y > 0) / np.bincount(block), options)[block]
+        parts = [recording.ends(rows & (y >= 0)) for rows in (folds > 1, folds == 1, folds == 0)]
+    if not all(map(len, parts)):
+        least = _BLOCK_WINDOWS * FOLDS * options.window
+        raise InputError(f"{recording.name} has too little data: it needs about {least} rows without gaps")
+    seen = np.unique(parts[0][:, None] - np.arange(options.window))
+    return Splits(*(recording.part(ends, y) for ends in parts)), recording.values[seen]

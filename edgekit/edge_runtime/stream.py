@@ -1,0 +1,54 @@
+"""Answer sensor rows as they come."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from edgekit.errors import EdgekitError, InputError
+from edgekit.formats.arrays import flatten
+from edgekit.formats.schema import Schema, follows
+
+
+class Stream:
+    """Keeps the window of one source of rows. Use one for each source and thread."""
+
+    def __init__(self, model: Callable[[Any], Any], schema: Schema) -> None:
+        if not schema.window:
+            raise EdgekitError("this model answers each row on its own, so call it directly")
+        self._model, self._period, self._length = model, schema.period, schema.window
+        self._row = replace(schema, shapes=((schema.width,),), window=None)
+        self._plain = not any(column.categories is not None for column in schema.columns)
+        self._rows = np.zeros((2 * schema.window, schema.width))  # each row twice, so a window is one slice
+        self.reset()
+
+    def reset(self) -> None:
+        """Start again, as after a gap."""
+        self._count, self._time = 0, None
+
+    def push(self, row: Any, time: Any = None) -> Any:
+        """The model's outputs for the window that ends with `row`, or None until there is a whole one.
+
+        `row` is values in the schema's order, or a dict by column name; an empty value is NaN or None. A gap in
+        `time`, which is in the units of training, starts a new window.
+        """
+        if not (self._plain and type(row) is np.ndarray and row.shape == self._row.shapes[0] and row.dtype.kind == "f"):
+            try:
+                row, batched = flatten(row, self._row)
+                if batched:
+                    raise InputError("push takes one row at a time")
+            except InputError:
+                self.reset()
+                raise
+        if (
+            time is not None
+            and self._time is not None
+            and self._period
+            and not follows(time - self._time, self._period)
+        ):
+            self._count = 0
+        at = self._count % self._length
+        self._rows[at :: self._length] = row
+        self._count, self._time = self._count + 1, time
+        return self._model(self._rows[at + 1 : at + 1 + self._length]) if self._count >= self._length else None

@@ -1,0 +1,188 @@
+"""One user's side of the federation. Only what `Client.answer` returns leaves their machine."""
+
+import functools
+import json
+import zlib
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from edgekit.errors import InputError, listing
+from edgekit.formats.records import parse
+from edgekit.formats.run_folder import RUN
+from edgekit.formats.schema import Column, Label, Schema, Task, match_labels, plain_label
+from edgekit.sources.original import Original
+from edgekit.train import core, runs
+from edgekit.train.options import StressOptions
+from edgekit.train.runs import Splits, Trained
+from edgekit.train.stress import models
+from edgekit.train.stress.recordings import read_recording, split, user_name
+
+SCORES = ("samples", "accuracy", "precision", "recall", "f1", "roc_auc")
+_STRIDE = 3  # neighbouring windows are nearly equal, so an epoch takes every third
+_BATCH, _RATE = 32, 1e-3
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """What the server tells every client."""
+
+    options: StressOptions
+    columns: tuple[Column, ...] = ()
+    classes: tuple[Label, ...] = ()
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self))
+
+    @staticmethod
+    def from_json(text: str) -> "Agreement":
+        return parse(Agreement, json.loads(text))
+
+    def network(self) -> Any:
+        features = sum(not column.unused for column in self.columns)
+        return models.network(self.options.model, self.options.window, features, self.options.seed)
+
+
+@dataclass(frozen=True)
+class Reply:
+    facts: dict[str, Any]  # numbers, names, or lists of either
+    weights: tuple[np.ndarray, ...] = ()
+
+
+@dataclass(frozen=True)
+class Personal:
+    schema: Schema
+    front: list[Any]
+    splits: Splits
+    labelled: bool
+
+    @functools.cached_property
+    def examples(self) -> list[core.Examples]:
+        """For training and for validation."""
+        parts = (self.splits.train, self.splits.validation)
+        scaled = (Original(self.front).features(part.x, self.schema) for part in parts)
+        shaped = (x.reshape(len(x), self.schema.window or 1, -1) for x in scaled)
+        return [core.Examples.balanced(x, part.y) for x, part in zip(shaped, parts, strict=True)]
+
+
+@functools.lru_cache(maxsize=1)
+def _trainer(agreement: Agreement) -> tuple[Any, list[np.ndarray]]:
+    """Clients in one process take turns on one compiled model. With it, its optimizer's first state."""
+    model = core.compiled(agreement.network(), _RATE)
+    return model, [np.asarray(variable) for variable in model.optimizer.variables]
+
+
+def _tree_head(model: str, x: np.ndarray, y: np.ndarray, seed: int) -> Any:
+    if model == "lstm-xgboost":
+        from xgboost import XGBClassifier
+
+        boosted = XGBClassifier(max_depth=4, subsample=0.5, colsample_bynode=0.3, learning_rate=0.1, random_state=seed)
+        return boosted.fit(x, y, sample_weight=core.Examples.balanced(x, y).weights)
+    from imblearn.over_sampling import SMOTE
+    from sklearn.ensemble import ExtraTreesClassifier
+
+    if (rarest := np.bincount(y).min()) > 1:
+        x, y = SMOTE(k_neighbors=min(5, rarest - 1), random_state=seed).fit_resample(x, y)
+    return ExtraTreesClassifier(n_jobs=-1, random_state=seed).fit(x, y).set_params(n_jobs=None)
+
+
+class Client:
+    def __init__(self, path: Path, output: Path) -> None:
+        self.path, self.output, self.name = path, output, user_name(path)
+        self.trained: Trained | None = None
+        self._personal: dict[Agreement, Personal] = {}
+
+    def answer(self, kind: str, agreement: Agreement, weights: tuple[np.ndarray, ...], round_: int) -> Reply:
+        if kind == "query":
+            reply = self._describe(agreement.options)
+        elif kind == "train":
+            reply = self._train(agreement, weights, round_)
+        else:
+            test = self.finish(agreement, weights)["test"]
+            reply = Reply({key: test[key] for key in SCORES if test[key] is not None})
+        return replace(reply, facts=reply.facts | {"name": self.name})
+
+    def personal(self, agreement: Agreement) -> Personal:
+        """Someone without labels has nothing to hold back, so their scaler sees all of their rows."""
+        from sklearn.compose import make_column_transformer
+        from sklearn.impute import SimpleImputer
+        from sklearn.preprocessing import StandardScaler
+
+        if agreement not in self._personal:
+            options = agreement.options
+            recording = read_recording(self.path, options.label, options.window, agreement.columns)
+            y, written = match_labels(recording.labels.tolist(), agreement.classes), recording.labels != ""
+            if strange := set(recording.labels[written & (y < 0) & recording.usable]):
+                raise InputError(
+                    f"{self.path}: label {listing(sorted(strange), 5)} is not one of {listing(agreement.classes)}"
+                )
+            splits, rows = split(recording, y if written.any() else 0 * y, options)
+            rows = rows if written.any() else recording.values[recording.usable]
+            front = [SimpleImputer(strategy="median", keep_empty_features=True), StandardScaler()]
+            if len(used := [i for i, column in enumerate(agreement.columns) if not column.unused]) < rows.shape[1]:
+                front.insert(0, make_column_transformer(("passthrough", used)))
+            for step in front:
+                rows = step.fit_transform(rows)
+            self._personal = {agreement: Personal(recording.schema, front, splits, bool(written.any()))}
+        return self._personal[agreement]
+
+    def _describe(self, options: StressOptions) -> Reply:
+        """The names of the columns and labels, and each column's rank by a forest on the training rows."""
+        from sklearn.ensemble import RandomForestClassifier
+
+        RUN.check_replaceable(self.output)
+        recording = read_recording(self.path, options.label, options.window)
+        labels = sorted({str(plain_label(text)) for text in set(recording.labels[recording.usable]) if text.strip()})
+        if not 0 < len(labels) <= 2:
+            raise InputError(
+                f"{self.path} needs a column {options.label!r} (see --label) with two values, such as 0 and 1; "
+                f"it has {len(labels)}"
+            )
+        train = split(recording, match_labels(recording.labels.tolist(), labels), options)[0].train.draw(2000)
+        forest = RandomForestClassifier(30, random_state=options.seed).fit(
+            train.x[:, -recording.schema.width :], train.y
+        )
+        ranks = np.argsort(np.argsort(-forest.feature_importances_, kind="stable")).tolist()
+        return Reply(
+            {"columns": [column.name for column in recording.schema.columns], "labels": labels, "ranks": ranks}
+        )
+
+    def _train(self, agreement: Agreement, weights: tuple[np.ndarray, ...], round_: int) -> Reply:
+        """One epoch from the global weights. It depends on nothing that an earlier round left in this process."""
+        (model, fresh), (train, validation) = _trainer(agreement), self.personal(agreement).examples
+        generator = np.random.default_rng([agreement.options.seed, round_, zlib.crc32(self.name.encode())])
+        model.set_weights(weights)
+        for variable, value in zip(model.optimizer.variables, fresh, strict=True):
+            variable.assign(value)
+        for variable in (variable for variable in model.variables if "seed" in variable.name):
+            variable.assign(generator.integers(2**31, size=2))
+        val_loss = model.test_on_batch(*validation.arrays())
+        arrays, count = train.arrays(), len(train.y)
+        order = np.resize(generator.permutation(count), (max(1, count // _STRIDE // _BATCH), _BATCH))
+        losses = [model.train_on_batch(*(array[rows] for array in arrays)) for rows in order]
+        return Reply(
+            {"samples": count, "loss": float(np.mean(losses)), "val_loss": float(val_loss)}, tuple(model.get_weights())
+        )
+
+    def finish(self, agreement: Agreement, weights: tuple[np.ndarray, ...]) -> dict[str, Any]:
+        """Fit the personal head, where there are labels of both classes, and write this user's run folder."""
+        own, options, network = self.personal(agreement), agreement.options, agreement.network()
+        network.set_weights(weights)
+        train, original, task = (
+            own.splits.train,
+            Original(own.front, network),
+            Task("sigmoid", ((1,),), agreement.classes),
+        )
+        if options.model in models.TREE_MODELS and len(np.unique(train.y)) == 2:
+            original = Original(own.front, models.encoder_of(network))
+            head = _tree_head(options.model, original.trace(train.x, own.schema).outputs, train.y, options.seed)
+            original, task = replace(original, head=[head]), Task("probabilities", ((2,),), agreement.classes)
+        self.trained = Trained(own.schema, task, original)
+        notes = [f"{options.model}, with {'a personal tree head' if original.head else 'the global dense head'}."]
+        notes += ["Under the paper's protocol: test windows overlap training windows."] * (options.protocol == "paper")
+        metrics = {"test": self.trained.score(own.splits.test) if own.labelled else None, "notes": notes}
+        with RUN.create(self.output) as stage:
+            runs.write_run(stage, self.name, "stress", metrics, self.trained, own.splits)
+        return metrics

@@ -1,0 +1,44 @@
+"""The shared networks: an encoder, statistics of the window beside it, and a dense head."""
+
+from typing import Any
+
+from edgekit.quiet import import_keras
+
+TREE_MODELS = ("lstm-rf", "lstm-xgboost")
+MODELS = (*TREE_MODELS, "lstm-gru", "lstm-cnn", "resnet-lstm-cnn")
+_EMBEDDING = "embedding"
+
+
+def _encode(model: str, x: Any) -> Any:
+    k = import_keras().layers
+    if model == "resnet-lstm-cnn":
+        x = k.Conv1D(64, 3, padding="same", activation="relu")(x)
+        inner = k.Conv1D(64, 3, padding="same")(k.Conv1D(64, 3, padding="same", activation="relu")(x))
+        x = k.ReLU()(k.Add()([x, inner]))
+    x = k.LSTM(64, return_sequences=model not in TREE_MODELS)(x)
+    if model == "lstm-gru":
+        return k.GRU(64)(x)
+    return k.GlobalMaxPooling1D()(k.Conv1D(64, 3, activation="relu")(x)) if model.endswith("cnn") else x
+
+
+def _statistics(x: Any) -> list[Any]:
+    """Each signal's mean, half its mean deviation, and its change."""
+    k, steps = import_keras().layers, x.shape[1]
+    mean = k.GlobalAveragePooling1D(keepdims=True)(x)
+    spread = k.GlobalAveragePooling1D()(k.ReLU()(k.Subtract()([x, mean])))
+    change = k.Subtract()([k.Cropping1D((steps - 1, 0))(x), k.Cropping1D((0, steps - 1))(x)])
+    return [k.Flatten()(mean), spread, k.Flatten()(change)]
+
+
+def network(model: str, window: int, features: int, seed: int) -> Any:
+    keras = import_keras()
+    keras.utils.set_random_seed(seed)
+    k, x = keras.layers, keras.Input((window, features))
+    # Narrow, or the trees would rarely draw one of the statistics.
+    learned = k.Dense(16, "tanh")(k.Dropout(0.5)(_encode(model, x)))
+    embedding = k.Concatenate(name=_EMBEDDING)([learned, *_statistics(x)])
+    return keras.Model(x, k.Dense(1, "sigmoid")(k.Dropout(0.5)(k.Dense(64, "relu")(embedding))))
+
+
+def encoder_of(whole: Any) -> Any:
+    return import_keras().Model(whole.input, whole.get_layer(_EMBEDDING).output)

@@ -1,0 +1,111 @@
+"""The server's side of the federation, whatever carries its messages."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from edgekit.errors import EdgekitError, InputError, listing
+from edgekit.formats.run_folder import RUN
+from edgekit.formats.schema import Column, plain_label
+from edgekit.formats.table import plain_name
+from edgekit.train import runs
+from edgekit.train.options import StressOptions
+from edgekit.train.stress.client import SCORES, Agreement, Reply
+
+log = logging.getLogger(__name__)
+Weights = tuple[np.ndarray, ...]
+Ask = Callable[[str, Agreement, Weights, int], list[Reply]]  # the replies of the clients that answered
+_PATIENCE = 5
+_AGREEMENT_FILE, _WEIGHTS_FILE = "agreement.json", "weights.npz"
+
+
+@dataclass(frozen=True)
+class Global:
+    agreement: Agreement
+    weights: Weights
+    history: dict[str, list[float]]
+
+    @staticmethod
+    def read(path: Path) -> "Global":
+        run = RUN.open(path)
+        if _AGREEMENT_FILE not in run.checksums:
+            raise EdgekitError(f"{path} has no global model; --from takes the run of one `train stress --model`")
+        with np.load(run.file(_WEIGHTS_FILE)) as file:
+            return Global(Agreement.from_json(run.file(_AGREEMENT_FILE).read_text()), tuple(file.values()), {})
+
+
+def _asked(ask: Ask, kind: str, agreement: Agreement, weights: Weights = (), round_: int = 0) -> list[Reply]:
+    """By name, so that sums do not depend on who answered first."""
+    if not (replies := ask(kind, agreement, weights, round_)):
+        raise EdgekitError("no client answered")
+    return sorted(replies, key=lambda reply: reply.facts["name"])
+
+
+def agree(ask: Ask, options: StressOptions) -> Agreement:
+    """The columns that everyone has, of which those with the best mean rank are used."""
+    replies = [reply.facts for reply in _asked(ask, "query", Agreement(options))]
+    labels = sorted({label for facts in replies for label in facts["labels"]})
+    if len(labels) != 2:
+        raise InputError(f"the labels need two values in all, such as 0 and 1; they are {listing(labels, 8)}")
+    keyed = [
+        {plain_name(name) or i: rank for i, (name, rank) in enumerate(zip(f["columns"], f["ranks"], strict=True))}
+        for f in replies
+    ]
+    shared = {
+        key: name
+        for key, name in zip(keyed[0], replies[0]["columns"], strict=False)
+        if all(key in own for own in keyed)
+    }
+    if not shared:
+        raise InputError("the users' tables have no signal in common")
+    kept = sorted(shared, key=lambda key: sum(own[key] for own in keyed))[: options.features]
+    columns = tuple(Column(name, unused=key not in kept) for key, name in shared.items())
+    return Agreement(options, columns, tuple(map(plain_label, labels)))
+
+
+def _average(replies: list[Reply]) -> Weights:
+    """Flower's FedAvg, weighted by the number of samples."""
+    from flwr.app import ArrayRecord, MetricRecord, RecordDict
+    from flwr.serverapp.strategy.strategy_utils import aggregate_arrayrecords
+
+    records = [
+        RecordDict({"weights": ArrayRecord(list(r.weights)), "counts": MetricRecord({"samples": r.facts["samples"]})})
+        for r in replies
+    ]
+    return tuple(aggregate_arrayrecords(records, "samples").to_numpy_ndarrays())
+
+
+def federate(ask: Ask, agreement: Agreement) -> Global:
+    """A round reports the validation loss of the weights that it started from, which saves a message."""
+    weights = best = tuple(agreement.network().get_weights())
+    history: dict[str, list[float]] = {"loss": [], "val_loss": []}
+    for round_ in range(agreement.options.epochs + 1):
+        replies = _asked(ask, "train", agreement, weights, round_)
+        counts = [reply.facts["samples"] for reply in replies]
+        for key, values in history.items():
+            values.append(float(np.average([reply.facts[key] for reply in replies], weights=counts)))
+        stale = round_ - int(np.argmin(history["val_loss"]))
+        best = best if stale else weights
+        log.info(f"Round {round_}: {len(replies)} users, validation loss {history['val_loss'][-1]:.4f}")
+        if stale >= _PATIENCE:
+            break
+        weights = _average(replies)
+    return Global(agreement, best, history)
+
+
+def conclude(ask: Ask, model: Global, folder: Path, name: str) -> dict[str, Any]:
+    """Clients write their own run folders. The global one holds weights, column names and metrics."""
+    replies = _asked(ask, "evaluate", model.agreement, model.weights)
+    users = {reply.facts["name"]: {key: reply.facts.get(key) for key in SCORES} for reply in replies}
+    known: dict[str, list[Any]] = {key: [own[key] for own in users.values() if own[key] is not None] for key in SCORES}
+    means = {key: float(np.mean(values)) if values else None for key, values in known.items()}
+    metrics = {"test": means | {"samples": int(sum(known["samples"]))}, "users": users, "history": model.history}
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / _AGREEMENT_FILE).write_text(model.agreement.to_json() + "\n")
+    np.savez(folder / _WEIGHTS_FILE, *model.weights)
+    runs.write_run(folder, name, "stress", metrics)
+    return metrics
