@@ -2,10 +2,16 @@
 
 import sys
 
-from benchmarks import networks, trees
+from benchmarks import networks, pipelines, trees
 from edgekit.report.words import duration
 
-SUITES = {"trees": trees.run, "large": trees.large_forest, "networks": networks.run}
+SUITES = {
+    "trees": trees.run,
+    "large": trees.large_forest,
+    "networks": networks.run,
+    "hybrid": pipelines.hybrid,
+    "flows": pipelines.flows,
+}
 
 print("| Work, one thread | edgekit | Fastest peer that passes | Ratio | Target |\n|---|---|---|---|---|")
 missed = False

@@ -106,7 +106,9 @@ def layer_times(model: Model, rows: np.ndarray) -> list[dict[str, Any]]:
     def prefix(count: int) -> None:
         runner.library.ek_prefix(context.pointer, count, x, len(rows), y)
 
-    totals = np.array(interleaved([(prefix, [count]) for count in range(len(operations) + 1)], rounds=5)) / len(rows)
+    totals = np.array(
+        interleaved([(prefix, [count]) for count in range(len(operations) + 1)], rounds=7, summary=min)
+    ) / len(rows)
     added = np.diff(np.maximum.accumulate(totals)).tolist()
     return [
         {"name": op.name, "stage": op.stage, "us": us, "bytes": op.bytes}

@@ -9,7 +9,11 @@ from typing import Any
 _TURN_SECONDS = 0.01
 
 
-def interleaved(contenders: Sequence[tuple[Callable[[Any], Any], Sequence[Any]]], rounds: int = 7) -> list[float]:
+def interleaved(
+    contenders: Sequence[tuple[Callable[[Any], Any], Sequence[Any]]],
+    rounds: int = 7,
+    summary: Callable[[list[float]], float] = statistics.median,
+) -> list[float]:
     """Median microseconds per call of each (function, inputs). They take turns, so noise falls on all alike,
     and move on through their inputs, so no branch predictor learns them."""
     streams = [itertools.cycle(inputs) for _, inputs in contenders]
@@ -24,4 +28,4 @@ def interleaved(contenders: Sequence[tuple[Callable[[Any], Any], Sequence[Any]]]
             seconds = (time.perf_counter() - start) / len(turn)
             times[i].append(seconds)
             counts[i] = max(1, int(_TURN_SECONDS / max(seconds, 1e-7)))
-    return [1e6 * statistics.median(own[2:]) for own in times]
+    return [1e6 * summary(own[2:]) for own in times]

@@ -16,6 +16,7 @@ from edgekit.formats.table import Table, open_table
 from edgekit.formats.timeline import to_times, window_ends, windows
 
 _BATCH_VALUES = 1 << 21
+_MANY_COLUMNS = 4
 
 
 @dataclass(frozen=True)
@@ -160,6 +161,11 @@ def read_rows(table: Table, schema: Schema, labelled: bool) -> Iterator[Rows]:
             times = to_times(stamps, table.name)
             for row in np.flatnonzero(~np.isfinite(times)).tolist():
                 faults.setdefault(row, f"{stamps[row]!r:.40} in column {schema.time!r} is not a time")
+        if len(numeric) >= _MANY_COLUMNS:  # a line of units or totals is not a sample to repair
+            faults = (
+                dict.fromkeys(np.flatnonzero(np.isnan(block.numbers).all(axis=1)).tolist(), "it has no numbers")
+                | faults
+            )
         usable = np.ones(len(values), bool)
         usable[list(faults)] = False
         yield Rows(values, usable, times, stamps, None if label is None else texts[label], faults)

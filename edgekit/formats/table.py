@@ -28,7 +28,12 @@ _BLOCK_BYTES = 1 << 22
 _HEADER_LINES = 50
 _EMPTY = {"", "-", "?", "na", "n/a", "#n/a", "nan", "null", "none"}
 _QUOTED_CELL = re.compile(r'(?<![^,;\t|\n]) *"(?:[^"]+|"")*+("?)')
-_DECIMAL_COMMA = re.compile(r"[-+]?(?![1-9]\d{0,2},\d{3}$)\d*,\d+(e[-+]?\d+)?$")  # 1,234 proves nothing
+# A whole cell, quoted or between separators other than commas. 1,234 proves nothing.
+_COMMA_NUMBER = r" *[-+]?(?![1-9]\d{0,2},\d{3}\b)[\d.]*,\d+(?:[eE][-+]?\d+)? *"
+_DECIMAL_COMMA = {",": f'(?m)(?:^|,)"{_COMMA_NUMBER}"'} | {
+    s: f"(?m)(?:^|[{s}]){_COMMA_NUMBER}(?:$|[{s}])" for s in ";\t|"
+}
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d+)?")
 
 
 def plain_name(name: str) -> str:
@@ -133,6 +138,8 @@ class Table:
         return text.getvalue().split("\n")[:-1], faults
 
     def _parse(self, text: str, numbers: Sequence[int], texts: Sequence[int], faults: dict[int, str]) -> Block:
+        if self._decimal == "." and ('"' if self._separator == "," else ",") in text:
+            self._decimal = "," if re.search(_DECIMAL_COMMA[self._separator], text) else "."
         frame = pd.read_csv(
             io.BytesIO(text.encode()),
             sep=self._separator,
@@ -154,9 +161,6 @@ class Table:
                 continue
             codes, found = pd.factorize(frame[at].astype(object).fillna(""))
             cells = [str(cell).strip().casefold() for cell in found.tolist()]
-            if self._decimal == "." and any(map(_DECIMAL_COMMA.match, cells)):
-                self._decimal = ","
-                return self._parse(text, numbers, texts, faults)
             parsed = [_number(cell, self._decimal) for cell in cells]
             values[:, i] = np.array(parsed, dtype=float)[codes]
             rows = np.flatnonzero(np.array([number is None for number in parsed])[codes])
@@ -176,7 +180,11 @@ class Table:
 def _number(cell: str, decimal: str) -> float | None:
     if cell in _EMPTY:
         return np.nan
-    if "_" in cell or (decimal == "," and "." in cell):
+    if decimal == "," and _GROUPED.fullmatch(cell):
+        if "," not in cell and cell.count(".") == 1:  # 1.234 among decimal commas may be either
+            return None
+        cell = cell.replace(".", "")
+    if "_" in cell:
         return None
     cell = {"true": "1", "false": "0"}.get(cell, cell).replace(decimal, ".").replace("\u2212", "-")
     try:

@@ -1,6 +1,7 @@
 """Place points and ticks for the SVG charts that the templates draw."""
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -33,7 +34,7 @@ class Axis:
         if self.log:
             low, high = low / 1.2, high * 1.2
             decades = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
-            marks = (1,) if high / low > 60 else (1, 2, 5) if high / low > 4 else (1, 1.2, 1.5, 2, 3, 4, 5, 7)
+            marks = (1,) if high / low > 60 else (1, 2, 5) if high / low > 4 else (1, 1.5, 2, 3, 4, 5, 7)
             ticks = [m * 10.0**d for d in decades for m in marks if low <= m * 10.0**d <= high]
         else:
             rough = (high - low or abs(high) or 1) / 5
@@ -46,7 +47,7 @@ class Axis:
         def place(value: Any) -> Any:
             return np.round(start + (stop - start) * (warp(value) - warp(low)) / (warp(high) - warp(low)), 1)
 
-        return place, [(float(place(tick)), self.words(tick)) for tick in ticks]
+        return place, [(float(place(tick)), re.sub(r"\.0+ ", " ", self.words(tick))) for tick in ticks]
 
 
 def chart(title: str, x: Axis, y: Axis, series: Sequence[Series]) -> dict[str, Any]:

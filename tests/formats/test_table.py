@@ -48,6 +48,11 @@ def test_saved_forms_read_alike(tmp_path, content, names):
     assert not faults
 
 
+def test_points_among_decimal_commas_are_read_only_where_they_are_clear(tmp_path):
+    numbers, faults = read(tmp_path, "heart rate;eda;unused\n1.234,5;0.25;7,5\n25.581;1;2\n")
+    assert numbers[0].tolist() == [1234.5, 0.25] and list(faults) == [1] and "ambiguous" in faults[1]
+
+
 def test_gzip_and_no_header(tmp_path):
     np.testing.assert_array_equal(read(tmp_path, gzip.compress(CLEAN.encode()), file="t.csv.gz")[0], EXPECTED)
     np.testing.assert_array_equal(read(tmp_path, "71.5,0.25\n80,\n-3,1e3", ())[0], EXPECTED)

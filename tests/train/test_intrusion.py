@@ -190,6 +190,8 @@ def test_ids_from_training_to_a_verdict_for_every_row(cli, tmp_path):
     answers = pd.read_csv(io.StringIO(cli("run", bundle, "-", stdin=rows.to_csv(index=False, header=False)).stdout))
     assert answers.status.tolist() == ["ok", "repaired", "repaired", "repaired"]
     assert answers.label.isin(["benign", "malicious"]).all()
+    units = rows.to_csv(index=False).replace("\n", "\n" + "-," * 48 + "-\n", 1)
+    assert "row 1: it has no numbers" in cli("run", bundle, "-", stdin=units).stderr
 
     cli("train", "ids", "--source", run, "--target", source, "-o", tmp_path / "mine", "--epochs", 1)
     assert list(json.loads((tmp_path / "mine/metrics.json").read_text())["models"]) == ["target", "transfer"]

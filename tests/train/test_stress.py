@@ -146,7 +146,7 @@ def free_port():
 
 
 def wait_for(condition, logs):
-    deadline = time.monotonic() + 400
+    deadline = time.monotonic() + 300
     while not condition():
         assert time.monotonic() < deadline, "\n".join(path.read_text()[-2000:] for path in logs.glob("*.log"))
         time.sleep(0.2)
@@ -156,7 +156,7 @@ def test_a_superlink_gives_the_in_process_weights_and_outlives_a_client(tmp_path
     """The third client is killed during the last round, whose weights are not used."""
     simulation.write_users(tmp_path / "in", users=3, seconds=600)
     recipe.train(tmp_path / "in", tmp_path / "local", StressOptions(**SMALL))
-    control, fleet, programs = free_port(), f"127.0.0.1:{free_port()}", Path(sys.executable).parent
+    control, programs = free_port(), Path(sys.executable).parent
     (tmp_path / "config.toml").write_text(f'[superlink.test]\naddress = "127.0.0.1:{control}"\ninsecure = true\n')
     quiet = {
         "FLWR_TELEMETRY_ENABLED": "0",
@@ -187,14 +187,19 @@ def test_a_superlink_gives_the_in_process_weights_and_outlives_a_client(tmp_path
             "flower-superlink",
             *here,
             control,
-            "--fleet-api-address",
-            fleet,
             "--disable-runtime-dependency-installation",
         )
         for i in (1, 2, 3):
             config = f"data='{tmp_path}/in/simulated{i}.csv' output='{tmp_path}/mine{i}'"
             node = start(
-                f"node{i}", "flower-supernode", *here, free_port(), "--superlink", fleet, "--node-config", config
+                f"node{i}",
+                "flower-supernode",
+                *here,
+                free_port(),
+                "--superlink",
+                f"127.0.0.1:{control}",
+                "--node-config",
+                config,
             )
         wait_for(lambda: "SuperNode ID" in (tmp_path / "node3.log").read_text(), tmp_path)
         config = f"output='{tmp_path}/global' users=3 timeout=60 " + " ".join(f"{k}={v}" for k, v in SMALL.items())
