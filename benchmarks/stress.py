@@ -7,6 +7,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -56,7 +57,7 @@ def unseen(options: StressOptions, folder: Path) -> Iterator[tuple[dict, dict]]:
     known = [client.personal(shared.agreement) for client in clients]
     parts = [(own, part.take(slice(None, None, 5))) for own in known for part in vars(own.splits).values()]
     baseline = forest(np.vstack([statistics(*pair) for pair in parts]), np.hstack([part.y for _, part in parts]))
-    blind = server.Agreement(StressOptions(model=options.model, label="none"), shared.agreement.columns, (0, 1))
+    blind = replace(shared.agreement, options=replace(options, label="none"))
     for path in newcomers:
         client, recording = Client(path, folder / user_name(path)), read_recording(path, "label", options.window)
         client.finish(blind, shared.weights)

@@ -32,6 +32,7 @@ class Agreement:
     options: StressOptions
     columns: tuple[Column, ...] = ()
     classes: tuple[Label, ...] = ()
+    threshold: float = 0.5  # of the dense head: training balances the classes, and this restores their odds
 
     def to_json(self) -> str:
         return json.dumps(asdict(self))
@@ -129,7 +130,7 @@ class Client:
         return self._personal[agreement]
 
     def _describe(self, options: StressOptions) -> Reply:
-        """The names of the columns and labels, and each column's rank by a forest on the training rows."""
+        """The names of the columns, the labels with their counts, and each column's rank by a forest on the training rows."""
         from sklearn.ensemble import RandomForestClassifier
 
         RUN.check_replaceable(self.output)
@@ -140,13 +141,19 @@ class Client:
                 f"{self.path} needs a column {options.label!r} (see --label) with two values, such as 0 and 1; "
                 f"it has {len(labels)}"
             )
-        train = split(recording, match_labels(recording.labels.tolist(), labels), options)[0].train.draw(2000)
+        train = split(recording, match_labels(recording.labels.tolist(), labels), options)[0].train
+        counts, train = np.bincount(train.y, minlength=len(labels)).tolist(), train.draw(2000)
         forest = RandomForestClassifier(30, random_state=options.seed).fit(
             train.x[:, -recording.schema.width :], train.y
         )
         ranks = np.argsort(np.argsort(-forest.feature_importances_, kind="stable")).tolist()
         return Reply(
-            {"columns": [column.name for column in recording.schema.columns], "labels": labels, "ranks": ranks}
+            {
+                "columns": [column.name for column in recording.schema.columns],
+                "labels": labels,
+                "counts": counts,
+                "ranks": ranks,
+            }
         )
 
     def _train(self, agreement: Agreement, weights: tuple[np.ndarray, ...], round_: int) -> Reply:
@@ -173,7 +180,7 @@ class Client:
         train, original, task = (
             own.splits.train,
             Original(own.front, network),
-            Task("sigmoid", ((1,),), agreement.classes),
+            Task("sigmoid", ((1,),), agreement.classes, agreement.threshold),
         )
         if options.model in models.TREE_MODELS and len(np.unique(train.y)) == 2:
             original = Original(own.front, models.encoder_of(network))

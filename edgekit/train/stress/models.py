@@ -21,13 +21,14 @@ def _encode(model: str, x: Any) -> Any:
     return k.GlobalMaxPooling1D()(k.Conv1D(64, 3, activation="relu")(x)) if model.endswith("cnn") else x
 
 
-def _statistics(x: Any) -> list[Any]:
-    """Each signal's mean, half its mean deviation, and its change."""
+def _statistics(x: Any) -> Any:
+    """Each signal's mean, mean deviation and change, squashed so that a jolt does not swamp the dense head."""
     k, steps = import_keras().layers, x.shape[1]
     mean = k.GlobalAveragePooling1D(keepdims=True)(x)
     spread = k.GlobalAveragePooling1D()(k.ReLU()(k.Subtract()([x, mean])))
     change = k.Subtract()([k.Cropping1D((steps - 1, 0))(x), k.Cropping1D((0, steps - 1))(x)])
-    return [k.Flatten()(mean), spread, k.Flatten()(change)]
+    together = k.Concatenate()([k.Flatten()(mean), k.Rescaling(8.0)(spread), k.Flatten()(change)])
+    return k.Activation("softsign")(together)
 
 
 def network(model: str, window: int, features: int, seed: int) -> Any:
@@ -36,8 +37,8 @@ def network(model: str, window: int, features: int, seed: int) -> Any:
     k, x = keras.layers, keras.Input((window, features))
     # Narrow, or the trees would rarely draw one of the statistics.
     learned = k.Dense(16, "tanh")(k.Dropout(0.5)(_encode(model, x)))
-    embedding = k.Concatenate(name=_EMBEDDING)([learned, *_statistics(x)])
-    return keras.Model(x, k.Dense(1, "sigmoid")(k.Dropout(0.5)(k.Dense(64, "relu")(embedding))))
+    embedding = k.Concatenate(name=_EMBEDDING)([learned, _statistics(x)])
+    return keras.Model(x, k.Dense(1, "sigmoid")(k.Dense(64, "relu")(embedding)))
 
 
 def encoder_of(whole: Any) -> Any:

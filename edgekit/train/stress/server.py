@@ -64,7 +64,8 @@ def agree(ask: Ask, options: StressOptions) -> Agreement:
         raise InputError("the users' tables have no signal in common")
     kept = sorted(shared, key=lambda key: sum(own[key] for own in keyed))[: options.features]
     columns = tuple(Column(name, unused=key not in kept) for key, name in shared.items())
-    return Agreement(options, columns, tuple(map(plain_label, labels)))
+    totals = [sum(dict(zip(f["labels"], f["counts"], strict=True)).get(label, 0) for f in replies) for label in labels]
+    return Agreement(options, columns, tuple(map(plain_label, labels)), (totals[0] + 1) / (sum(totals) + 2))
 
 
 def _average(replies: list[Reply]) -> Weights:
