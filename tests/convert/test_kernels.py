@@ -13,6 +13,7 @@ from edgekit.convert import ir
 from edgekit.convert.emit.matrices import quantize
 from edgekit.convert.emit.program import emit
 from edgekit.convert.workshop import host_levels
+from edgekit.device_profiles.targets import levels_of
 from edgekit.toolchain.compiler import write_files
 from tests.helpers import compiled, lowered, relative_error, shaken
 
@@ -240,3 +241,11 @@ def test_the_c_is_clean_under_gcc_and_its_sanitizers(keras, rng, tmp_path, kind)
 def test_neon_kernels_match_the_source(keras, rng, tmp_path, kind):
     compiler = [sys.executable, "-m", "ziglang", "cc", "-target", "aarch64-linux-gnu.2.17", "-O2", "-g0"]
     run_as_program(*example(keras, rng, kind), tmp_path, compiler, ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"])
+
+
+@pytest.mark.parametrize("platform", ["darwin-aarch64", "darwin-x86_64"])
+def test_libraries_cross_compile_for_macos(shop, keras, platform):
+    source = keras.Sequential([keras.Input((3, 9)), keras.layers.GRU(8)])
+    program = shop.build(emit(lowered(source), "int16", "packed"), levels_of(platform)[:1])
+    content = (shop.folder / program.libraries[0].path).read_bytes()
+    assert content.startswith(b"\xcf\xfa") and b"ek_batch" in content

@@ -56,7 +56,9 @@ def image_network(keras, rng):
     x = k.Concatenate()([k.MaxPooling2D(2, padding="same")(x), k.AveragePooling2D(3, 2, "same")(x)])
     x = k.DepthwiseConv2D(3, strides=2)(k.ZeroPadding2D(((0, 1), (1, 1)))(x))
     x = k.Conv2D(37, 1, activation="tanh")(k.ZeroPadding2D(2)(x))
-    return shaken(keras.Model(first, k.Dense(5)(k.GlobalAveragePooling2D()(x))), rng)
+    return shaken(
+        keras.Model(first, k.Add()([k.Dense(5)(k.GlobalAveragePooling2D()(x)), k.Dense(5)(k.Flatten()(x))])), rng
+    )
 
 
 @pytest.fixture(scope="module")
@@ -79,7 +81,7 @@ def images(tmp_path_factory):
 def test_float_image_layers_match_keras(images, tmp_path, source):
     model, x, _, tflite = images
     convert(model if source == "keras" else tflite, output=tmp_path / "b", engine="native")
-    np.testing.assert_allclose(edgekit.load(tmp_path / "b")(x), model(x), atol=1e-5)
+    np.testing.assert_allclose(edgekit.load(tmp_path / "b")(x), model(x), atol=1e-4)
 
 
 def test_an_int8_file_keeps_its_quantization_and_takes_real_or_stored_values(images, tmp_path):

@@ -13,6 +13,7 @@ from edgekit.convert.ir import Node, Tensor
 from edgekit.errors import UnsupportedError
 
 _GATE_SCALE = 2**-12
+_PART = 256  # EK_PART
 _HEADROOM = 2**20  # of ek_int8_merge
 
 
@@ -67,6 +68,8 @@ def _conv(w: Writer, node: Node, op: ir.IntegerConv, _: Any) -> None:
     layer = w.struct("ek_int8_layer", y.name, _layer(w, op, x, y, "EK_TO_INT8_ONCE" if op.dense else "EK_TO_INT8"))
     if op.kernel.ndim == 3:
         w.line(f"ek_int8_depthwise({layer}, {w.at(x)}, {w.at(y)});", "ek_int8.h")
+    elif op.dense and y.rows == 1 and x.size > 4 * _PART:
+        w.line(f"ek_int8_long_dense({layer}, {w.at(x)}, {w.at(y)}, {w.scratch('int16', _PART)});", "ek_int8.h")
     else:
         patches = w.scratch("int16", min(w.tile_rows, y.rows) * round_up(op.kernel.size // y.width, 2))
         w.line(f"ek_int8_conv({layer}, {w.at(x)}, {w.at(y)}, {patches});", "ek_int8.h")

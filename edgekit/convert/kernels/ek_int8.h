@@ -87,7 +87,7 @@ EK_INLINE void ek_int8_rows(const ek_int8_layer *l, const int16_t *patches, int 
         int32_t flat[EK_TILE_ROWS][EK_CHUNK];
         for (int i = 0; i < count; i += vectors * EK_LANES) {
             ek_sums sums[EK_TILE_ROWS][EK_ROW_VECTORS];
-            ek_integer_tile(&l->matrix, EK_INT8, patches, stride, rows, first + i, vectors, from, to, sums);
+            ek_integer_tile(&l->matrix, EK_INT8, patches + from, stride, rows, first + i, vectors, from, to, sums);
             EK_EACH_ROW EK_EACH_COLUMN ek_sums_store(flat[r] + i + v * EK_LANES, sums[r][v]);
         }
         EK_EACH_ROW ek_int8_finish(l, flat[r], first, count, y, at + r * width + first);
@@ -103,6 +103,29 @@ EK_SHARED void ek_int8_conv(const ek_int8_layer *l, const int8_t *x, void *y, in
         for (int r = 0; r < rows; r++) ek_int8_patch(l, x, pixel++, patches + r * stride, &from, &to);
         if (rows > 1) ek_int8_rows(l, patches, stride, EK_TILE_ROWS, from, to, y, at);
         else ek_int8_rows(l, patches, stride, 1, from, to, y, at);
+    }
+}
+
+/* A dense layer whose input is too long to widen at once. `part` holds EK_PART values. */
+#define EK_PART 256
+EK_SHARED void ek_int8_long_dense(const ek_int8_layer *l, const int8_t *x, int8_t *y, int16_t *part) {
+    const int rows = 1, vectors = ek_lesser(ek_tile_vectors(EK_INT8, 1), 16 / EK_LANES), zero = l->input_zero;
+    for (int first = 0; first < l->matrix.width; first += EK_CHUNK) {
+        const int count = ek_lesser(EK_CHUNK, l->matrix.width - first);
+        int32_t totals[EK_CHUNK] = {0}, lanes[EK_LANES];
+        for (int from = 0; from < l->matrix.depth; from += EK_PART) {
+            const int length = ek_lesser(EK_PART, l->matrix.depth - from);
+            for (int k = 0; k < length; k++) part[k] = (int16_t)(x[from + k] - zero);
+            for (int i = 0; i < count; i += vectors * EK_LANES) {
+                ek_sums sums[EK_TILE_ROWS][EK_ROW_VECTORS];
+                ek_integer_tile(&l->matrix, EK_INT8, part, 0, rows, first + i, vectors, from, from + length, sums);
+                EK_EACH_COLUMN {
+                    ek_sums_store(lanes, sums[0][v]);
+                    for (int lane = 0; lane < EK_LANES; lane++) totals[i + v * EK_LANES + lane] += lanes[lane];
+                }
+            }
+        }
+        ek_int8_finish(l, totals, first, count, y, first);
     }
 }
 

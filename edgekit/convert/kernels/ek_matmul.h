@@ -14,7 +14,7 @@ enum { EK_THEN_RELU = 1, EK_ACCUMULATE = 2 };
 
 /* A microcontroller's registers hold one narrow panel. No instruction set's tile has more than 4 rows. */
 #ifdef EK_COMPACT
-#define EK_DEPTH_LOOP _Pragma("GCC unroll 2")
+#define EK_DEPTH_LOOP _Pragma("GCC unroll 4")
 EK_INLINE int ek_panel(ek_weight_type type) { return type == EK_FLOAT32 ? 8 : 4; }
 EK_INLINE int ek_tile_vectors(ek_weight_type type, int rows) { return type != EK_FLOAT32 && rows > 1 ? 2 : ek_panel(type); }
 /* A narrow last tile is computed whole, which takes less code where widths are only known at run time. */
@@ -89,13 +89,13 @@ EK_INLINE ptrdiff_t ek_panel_start(int column, int panel, int depth, int per_ste
     return (ptrdiff_t)(column - lane) * depth + lane * per_step;
 }
 
+/* Both sum over inputs [from, to), the first of which `x` points at. */
 EK_INLINE void ek_integer_tile(const ek_matrix *m, ek_weight_type type, const int16_t *x, int stride, int rows, int column,
                                int vectors, ptrdiff_t from, ptrdiff_t to, ek_sums sums[][EK_ROW_VECTORS]) {
     const int panel = ek_panel(type), depth = (m->depth + 1) & ~1;
     const int size = type == EK_INT8 ? 1 : 2;
     const char *weights = (const char *)m->weights + size * (ek_panel_start(column, panel, depth, 2) + from * panel);
     EK_EACH_ROW EK_EACH_COLUMN sums[r][v] = ek_sums_zero();
-    x += from;
 #ifdef EK_HAS_DOT_LOOP
     if (type == EK_INT8) {
         ek_sums *rest = rows > 1 ? sums[1] : sums[0] + 2;
@@ -117,7 +117,6 @@ EK_INLINE void ek_float_tile(const ek_matrix *m, const float *x, int stride, int
     const int panel = ek_panel(EK_FLOAT32), depth = m->depth;
     const float *weights = (const float *)m->weights + ek_panel_start(column, panel, depth, 1) + from * panel;
     EK_EACH_ROW EK_EACH_COLUMN sums[r][v] = ek_splat(0.0f);
-    x += from;
     EK_DEPTH_LOOP for (ptrdiff_t left = to - from; left > 0; left--, x++, weights += panel) {
         EK_EACH_ROW EK_EACH_COLUMN {
             const ek_vec w = ek_load(weights + EK_PANEL_OF(v) + EK_LANE_OF(v), EK_LANES);
@@ -133,10 +132,10 @@ EK_INLINE void ek_tile(const ek_matrix *m, ek_rows x, int row, int rows, int col
     const int to = padded ? ek_lesser(m->depth, x.last - row * x.stride) : m->depth;
     ek_vec out[EK_TILE_ROWS][EK_ROW_VECTORS];
     if (m->type == EK_FLOAT32) {
-        ek_float_tile(m, (const float *)x.data + row * x.stride, x.stride, rows, column, vectors, from, to, out);
+        ek_float_tile(m, (const float *)x.data + row * x.stride + from, x.stride, rows, column, vectors, from, to, out);
     } else {
         ek_sums sums[EK_TILE_ROWS][EK_ROW_VECTORS];
-        ek_integer_tile(m, m->type, (const int16_t *)x.data + row * x.stride, x.stride, rows, column, vectors, from & ~1, to, sums);
+        ek_integer_tile(m, m->type, (const int16_t *)x.data + row * x.stride + (from & ~1), x.stride, rows, column, vectors, from & ~1, to, sums);
         EK_EACH_ROW EK_EACH_COLUMN out[r][v] = ek_sums_to_vec(sums[r][v]);
     }
     EK_EACH_COLUMN if (v * EK_LANES < width) {

@@ -130,7 +130,7 @@ class Client:
         return self._personal[agreement]
 
     def _describe(self, options: StressOptions) -> Reply:
-        """The names of the columns, the labels with their counts, and each column's rank by a forest on the training rows."""
+        """Column names, labels with their counts, and each column's rank by a forest on the training rows."""
         from sklearn.ensemble import RandomForestClassifier
 
         RUN.check_replaceable(self.output)
