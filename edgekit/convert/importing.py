@@ -43,7 +43,7 @@ def _network_shapes(original: Original, width: int | None, data: Data | None) ->
         return declared  # type: ignore[return-value]
     if not seen or (declared and list(map(len, declared)) != list(map(len, seen))):
         raise EdgekitError(
-            f"the input shape of {original.network.name!r} is not fixed ({declared or 'it is subclassed'}); "
+            f"the input shape of {original.network.name!r} is not fixed ({declared or 'it is subclassed or unbuilt'}); "
             "pass --data as arrays of the shape to deploy"
         )
     seen = [(*shape[:-1], width) for shape in seen] if width else seen

@@ -8,6 +8,7 @@ from typing import Any
 
 from edgekit.errors import EdgekitError, gist, listing
 from edgekit.quiet import import_keras
+from edgekit.sources.networks import mixed_precision_layers
 from edgekit.sources.tflite_model import TfliteModel
 
 _KERAS_SUFFIXES = (".keras", ".h5", ".hdf5")
@@ -49,7 +50,7 @@ def holds_keras(source: Any) -> bool:
 
 def _keras(path: Path, trusted: bool) -> Any:
     try:
-        return import_keras().models.load_model(path, compile=False, safe_mode=not trusted)
+        model = import_keras().models.load_model(path, compile=False, safe_mode=not trusted)
     except (TypeError, ValueError) as error:
         if "safe_mode" in str(error):
             raise EdgekitError(f"{path} has a Lambda layer, whose code would run on loading; {_TRUST}") from None
@@ -59,6 +60,9 @@ def _keras(path: Path, trusted: bool) -> Any:
                 "edgekit.convert.convert()"
             ) from None
         raise
+    for layer in mixed_precision_layers(model):  # their weights are float32 already
+        layer.dtype_policy = "float32"
+    return model
 
 
 def _skops(path: Path, trusted: bool) -> Any:

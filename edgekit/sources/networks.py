@@ -1,5 +1,6 @@
 """Call a Keras or TFLite model on flat lists of tensors, and read what its outputs mean."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -26,7 +27,16 @@ def layers_of(model: Any) -> list[Any]:
     return [] if isinstance(model, TfliteModel) else list(model._flatten_layers())
 
 
+def mixed_precision_layers(model: Any) -> list[Any]:
+    return [layer for layer in layers_of(model) if layer.dtype_policy.name.startswith("mixed")]
+
+
 def check_convertible(model: Any) -> None:
+    if mixed := mixed_precision_layers(model):
+        raise UnsupportedError(
+            f"layer {mixed[-1].name!r} computes in mixed precision, which TFLite lacks; "
+            "save the model and convert the file, which is read as float32"
+        )
     for layer in layers_of(model):
         if getattr(layer, "stateful", False):
             raise UnsupportedError(
@@ -51,7 +61,8 @@ def call(model: Any, inputs: Sequence[Any]) -> list[Any]:
         x = keras.tree.pack_sequence_as(graph._inputs_struct, cast)
     else:
         x = inputs[0] if len(inputs) == 1 else list(inputs)
-    return [keras.ops.cast(y, "float32") for y in keras.tree.flatten(model(x, training=False))]
+    with warnings.catch_warnings(action="ignore"):  # about the model's design, which is not ours to change
+        return [keras.ops.cast(y, "float32") for y in keras.tree.flatten(model(x, training=False))]
 
 
 def answers(model: Any, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:

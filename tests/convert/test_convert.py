@@ -206,6 +206,19 @@ def test_trees_that_are_one_step_off_fail_even_where_the_data_would_not_show_it(
         convert(RandomForestClassifier(3, random_state=0).fit(*table), data=table[0][:3], output=out)
 
 
+def test_a_mixed_precision_file_with_a_free_axis_converts_as_float32(keras, rng, tmp_path, out):
+    def build(dtype):
+        return keras.Sequential([keras.Input((None, 3)), keras.layers.GRU(4, dtype=dtype), keras.layers.Dense(2)])
+
+    mixed, plain, x = build("mixed_float16"), build("float32"), rng.normal(size=(9, 5, 3))
+    plain.set_weights(mixed.get_weights())
+    mixed.save(tmp_path / "m.keras")
+    convert(tmp_path / "m.keras", data=x, output=out)
+    np.testing.assert_allclose(edgekit.load(out, "native")(x), plain(x), atol=1e-5)
+    with pytest.raises(EdgekitError, match="mixed precision"):
+        convert(mixed, data=x, output=out)
+
+
 def test_a_stateful_layer_is_refused_by_name(keras, out):
     source = keras.Sequential([keras.Input((3, 2), batch_size=1), keras.layers.LSTM(2, stateful=True, name="memory")])
     with pytest.raises(EdgekitError, match="'memory' is stateful"):

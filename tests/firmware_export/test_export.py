@@ -68,6 +68,9 @@ def images(tmp_path_factory):
     keras, rng, folder = import_keras(), np.random.default_rng(0), tmp_path_factory.mktemp("images")
     keras.utils.set_random_seed(0)
     model = image_network(keras, rng)
+    dead = model.layers[1]  # a channel with next to no weights gets a bias near the limit of an int32
+    dead.kernel.assign(np.asarray(dead.kernel) * np.r_[1e-9, 1e-9, np.ones(8)])
+    dead.bias.assign(np.r_[60.0, 90.0, np.asarray(dead.bias)[2:]])
     x = (20 * rng.normal(size=(40, 21, 19, 3)) + 50 * rng.normal(size=(40, 1, 1, 3))).astype(np.float32)
     return (
         model,

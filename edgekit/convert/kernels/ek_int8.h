@@ -23,7 +23,7 @@ typedef struct {
 EK_INLINE int32_t ek_shift_down(int32_t x, int32_t shift) { return shift ? (x + (1 << (shift - 1)) + (x >> 31)) >> shift : x; }
 
 EK_INLINE int32_t ek_rescale(int32_t x, ek_factor f) {
-    if (f.shift > 0) return ek_shift_down((int32_t)(((int64_t)(int32_t)(2u * (uint32_t)x) * f.multiplier + 0x80000000) >> 32), f.shift);
+    if (f.shift > 0) return ek_shift_down((int32_t)(((int64_t)x * f.multiplier + (1 << 30)) >> 31), f.shift);
     return (int32_t)(((int64_t)x * f.multiplier + (1 << (30 + f.shift))) >> (31 + f.shift));
 }
 
