@@ -60,6 +60,9 @@ def _layer(w: Writer, op: ir.IntegerConv, x: Tensor, y: Tensor, result: str) -> 
         "input_zero": x.zero,
         "range": _range(y, op.limits),
         "result": result,
+        "large_sums": bool(
+            (np.abs(op.bias.astype(float)) + 255 * np.abs(weights.astype(float)).sum(axis=0)).max() >= 2**30
+        ),
     }
 
 

@@ -22,9 +22,15 @@ typedef struct {
 /* Halves round away from zero. */
 EK_INLINE int32_t ek_shift_down(int32_t x, int32_t shift) { return shift ? (x + (1 << (shift - 1)) + (x >> 31)) >> shift : x; }
 
-EK_INLINE int32_t ek_rescale(int32_t x, ek_factor f) {
+EK_INLINE int32_t ek_rescale_any(int32_t x, ek_factor f) {
     if (f.shift > 0) return ek_shift_down((int32_t)(((int64_t)x * f.multiplier + (1 << 30)) >> 31), f.shift);
     return (int32_t)(((int64_t)x * f.multiplier + (1 << (30 + f.shift))) >> (31 + f.shift));
+}
+
+/* The same for |x| < 2^30, in fewer instructions. */
+EK_INLINE int32_t ek_rescale(int32_t x, ek_factor f) {
+    if (__builtin_expect(f.shift <= 0, 0)) return ek_rescale_any(x, f);
+    return ek_shift_down((int32_t)(((int64_t)(int32_t)(2u * (uint32_t)x) * f.multiplier + 0x80000000) >> 32), f.shift);
 }
 
 /* Rounds once, as the reference does in dense layers. */
@@ -45,6 +51,7 @@ typedef struct {
     int32_t input_zero;
     ek_range range;
     ek_result_kind result;
+    int large_sums; /* a sum can reach 2^30, as the bias of a dead channel does */
 } ek_int8_layer;
 
 /* One pixel's window less the zero point, so that padding is zero. Widens [*from, *to) to what is not padding. */
@@ -70,13 +77,13 @@ EK_SHARED void ek_int8_finish(const ek_int8_layer *l, const int32_t *sums, int f
     const ek_range range = l->range, whole = {range.zero, INT8_MIN, INT8_MAX};
     int8_t *narrow = (int8_t *)y + at;
     if (l->result == EK_TO_INT16) {
-        for (; c < end; c++) ((int16_t *)y)[at++] = (int16_t)ek_fit(ek_rescale(*sums++ + c->bias, c->factor), range);
+        for (; c < end; c++) ((int16_t *)y)[at++] = (int16_t)ek_fit(ek_rescale_any(*sums++ + c->bias, c->factor), range);
     } else if (l->result == EK_TO_INT8_ONCE) {
         for (; c < end; c++) *narrow++ = (int8_t)ek_fit(ek_rescale_once(*sums++ + c->bias, c->factor), range);
-    } else if (range.low == INT8_MIN && range.high == INT8_MAX) { /* the usual case, which one instruction clamps */
+    } else if (range.low == INT8_MIN && range.high == INT8_MAX && !l->large_sums) { /* the usual case, which one instruction clamps */
         for (; c < end; c++) *narrow++ = (int8_t)ek_fit(ek_rescale(*sums++ + c->bias, c->factor), whole);
     } else {
-        for (; c < end; c++) *narrow++ = (int8_t)ek_fit(ek_rescale(*sums++ + c->bias, c->factor), range);
+        for (; c < end; c++) *narrow++ = (int8_t)ek_fit(ek_rescale_any(*sums++ + c->bias, c->factor), range);
     }
 }
 
@@ -209,9 +216,12 @@ typedef struct {
 EK_SHARED void ek_int8_merge(const ek_int8_merge_layer *layer, const int8_t *a, const int8_t *b, int8_t *y) {
     const ek_int8_merge_layer l = *layer;
     for (int row = 0; row < l.rows; row++, a += l.a.row_stride, b += l.b.row_stride, y += l.width) {
-        for (int i = 0; i < l.width; i++) {
+        for (int i = 0; i < l.width && !l.sign; i++) {
+            y[i] = (int8_t)ek_fit(ek_rescale((a[i * l.a.stride] - l.a.zero) * (b[i * l.b.stride] - l.b.zero), l.factor), l.range);
+        }
+        for (int i = 0; i < l.width && l.sign; i++) {
             const int32_t p = a[i * l.a.stride] - l.a.zero, q = b[i * l.b.stride] - l.b.zero, headroom = 1 << 20;
-            const int32_t v = l.sign ? ek_rescale(p * headroom, l.a.factor) + l.sign * ek_rescale(q * headroom, l.b.factor) : p * q;
+            const int32_t v = ek_rescale(p * headroom, l.a.factor) + l.sign * ek_rescale(q * headroom, l.b.factor);
             y[i] = (int8_t)ek_fit(ek_rescale(v, l.factor), l.range);
         }
     }
