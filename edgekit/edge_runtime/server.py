@@ -146,6 +146,7 @@ def listen(app: flask.Flask, host: str, port: int, threads: int) -> Any:
 
     room = 2 * app.config["MAX_CONTENT_LENGTH"]  # up to here the page explains; beyond it Waitress refuses
     limits = {"max_request_body_size": room, "inbuf_overflow": room + 1, "outbuf_overflow": 1 << 30}
+    limits["send_bytes"] = 1 << 20  # or its main loop spins on the GIL while a worker sends, at a sixth of the rate
     try:
         return waitress.create_server(app, host=host, port=port, threads=threads, ident="edgekit", **limits)
     except (OSError, ValueError) as error:

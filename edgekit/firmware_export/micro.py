@@ -20,7 +20,8 @@ _ODD_NAMES = {
     "BATCH_MATMUL": "BatchMatMul",
     "PADV2": "PadV2",
 }
-_TOLERANCE = 0.02  # of the outputs' size: a few int8 steps
+# Of the outputs' size. The two round integers differently, so those are held to the gate's mean error.
+_FLOAT_TOLERANCE, _INTEGER_TOLERANCE = 1e-4, 0.01
 
 
 def arena_bytes(content: bytes) -> int:
@@ -33,7 +34,7 @@ def arena_bytes(content: bytes) -> int:
     return int(done.stdout)
 
 
-def _compare(content: bytes, arena: int) -> None:
+def _compare(content: bytes, arena: int, is_float: bool) -> None:
     from tflite_micro.python.tflite_micro.runtime import Interpreter
 
     micro, reference, generator = (
@@ -54,8 +55,9 @@ def _compare(content: bytes, arena: int) -> None:
         for i, end in enumerate(reference.get_output_details()):
             found.append(micro.get_output(i).ravel().astype(float))
             expected.append(reference.get_tensor(end["index"]).ravel().astype(float))
-    error, size = np.abs(np.hstack(found) - np.hstack(expected)).max(), max(np.abs(np.hstack(expected)).max(), 1)
-    if not error <= _TOLERANCE * size:
+    errors, size = np.abs(np.hstack(found) - np.hstack(expected)), np.abs(np.hstack(expected)).max()
+    error, tolerance = (errors.max(), _FLOAT_TOLERANCE) if is_float else (errors.mean(), _INTEGER_TOLERANCE)
+    if not error <= tolerance * size:
         raise EdgekitError(f"TFLite Micro differs from LiteRT by {error:.3g} on this network; use --format c")
 
 
@@ -72,7 +74,7 @@ def prove(bundle: Folder[Manifest]) -> tuple[Measured, dict[str, Any]]:
             raise EdgekitError(
                 f"on TFLite Micro this needs {needed:,} bytes of {what} with {has:,} available; use --format c"
             )
-    _compare(content, arena)
+    _compare(content, arena, tflite.precision == "float32")
     graph = tflite_file.parse(content).subgraphs[0]
     values = {
         "lines": [", ".join(f"{byte:#04x}" for byte in content[i : i + 16]) for i in range(0, len(content), 16)],

@@ -174,7 +174,7 @@ def test_ids_from_training_to_a_verdict_for_every_row(cli, tmp_path):
     ]
     assert (
         metrics["families"]["Fuzzers"]["unknown"]
-        and metrics["test"]["accuracy"] > 0.8
+        and metrics["test"]["roc_auc"] > 0.9
         and metrics["validation"]["fpr"] <= 0.03
     )
 
@@ -184,7 +184,7 @@ def test_ids_from_training_to_a_verdict_for_every_row(cli, tmp_path):
     assert {"false-positive rate", "recall drop of 'DoS'"} <= {f["name"] for f in manifest["candidates"][0]["figures"]}
     found = json.loads(cli("evaluate", bundle, run / "test.npz", "--json").stdout)
     assert all(found[key] == pytest.approx(metrics["test"][key], abs=0.005) for key in ("accuracy", "f1", "roc_auc"))
-    assert json.loads(cli("evaluate", bundle, target, "--json").stdout)["accuracy"] > 0.8
+    assert json.loads(cli("evaluate", bundle, target, "--json").stdout)["roc_auc"] > 0.9
 
     rows = unsw(3, 4).assign(sport=1, dur=["0.1", "Infinity", "", "0.1"], proto=["TCP", "tcp", "tcp", "sctp"])
     answers = pd.read_csv(io.StringIO(cli("run", bundle, "-", stdin=rows.to_csv(index=False, header=False)).stdout))
