@@ -34,7 +34,7 @@ class Axis:
         if self.log:
             low, high = low / 1.2, high * 1.2
             decades = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
-            marks = (1,) if high / low > 60 else (1, 2, 5) if high / low > 4 else (1, 1.5, 2, 3, 4, 5, 7)
+            marks = (1,) if high / low > 500 else (1, 2, 5) if high / low > 4 else (1, 1.5, 2, 3, 4, 5, 7)
             ticks = [m * 10.0**d for d in decades for m in marks if low <= m * 10.0**d <= high]
         else:
             rough = (high - low or abs(high) or 1) / 5
