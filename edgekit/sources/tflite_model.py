@@ -1,5 +1,6 @@
 """A .tflite file as a source. LiteRT's reference kernels are its oracle."""
 
+import functools
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -9,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from edgekit.edge_runtime.litert import open_interpreter
 from edgekit.errors import EdgekitError, UnsupportedError
 from edgekit.formats import tflite_file
 
@@ -47,19 +49,14 @@ class TfliteModel:
                 )
         return model
 
-    def reference(self, **options: Any) -> Any:
-        from ai_edge_litert.interpreter import Interpreter, OpResolverType
-
-        resolver = OpResolverType.BUILTIN_REF
-        interpreter = Interpreter(model_content=self.content, experimental_op_resolver_type=resolver, **options)
-        interpreter.allocate_tensors()
-        return interpreter
+    def reference(self) -> Any:
+        return open_interpreter(self.content, reference=True)
 
     @property
     def shapes(self) -> list[tuple[int, ...]]:
         return [tuple(end["shape"][1:].tolist()) for end in self.reference().get_input_details()]
 
-    @property
+    @functools.cached_property
     def precision(self) -> str:
         model = tflite_file.parse(self.content)
         constant: dict[bool, set[str]] = {False: set(), True: set()}

@@ -1,6 +1,5 @@
 """What the two detectors share: the split, the schedule, the threshold and the run folder."""
 
-import logging
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -20,7 +19,6 @@ from edgekit.train.intrusion.flows import BENIGN, Flows
 from edgekit.train.options import DetectorOptions, names_in
 from edgekit.train.runs import Part, Splits, Trained
 
-log = logging.getLogger(__name__)
 CLASSES = (BENIGN, "malicious")
 TRAIN, VALIDATION, TEST = range(3)
 _VALIDATION_SHARE = 0.15
