@@ -75,7 +75,7 @@ def compare(name: str, model: Any, x: np.ndarray, y: np.ndarray, needs: float, f
     with tempfile.TemporaryDirectory() as folder:
         shop, options = Workshop.at(Path(folder)), Options()
         sources = importing.originals([model], None, None)
-        what = subject.from_objects(sources, Data.of((x, y), None), None, options.min_check_samples, shop)
+        what = subject.from_objects(sources, Data.of((x, y), None), None, options, shop)
         outcome = contest.hold(what, options, shop, Converter())
         passed = [trial for trial in outcome.trials if trial.passed]
         calls = [

@@ -90,7 +90,7 @@ def run(output: Path) -> Result:
         log.info("Building the same pipeline from stock LiteRT and stock m2cgen")
         trained = pipelines[USER]
         assert trained
-        stock = stock_chain(trained.original, stage / BUNDLE_NAME, manifest, Path(scratch))
+        stock = stock_chain(trained.members[0], stage / BUNDLE_NAME, manifest, Path(scratch))
         windows = np.concatenate([batch.x for batch in read_batches(signals, model.schema)])
         samples = list(np.random.default_rng(0).permutation(windows).reshape(-1, *model.schema.shapes[0]))
         agreement = float(np.mean([model(x).argmax() == stock(x).argmax() for x in samples]))

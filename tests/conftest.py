@@ -65,5 +65,5 @@ def stress(tmp_path_factory):
         metrics=metrics,
         bundle=folder / "stress.edgekit",
         windows=np.stack([rows[i - 8 : i] for i in range(8, len(rows) + 1)]),
-        source=lambda x: trained.original.trace(x.reshape(len(x), -1), trained.schema).outputs,
+        source=lambda x: trained.members[0].trace(x.reshape(len(x), -1), trained.schema).outputs,
     )

@@ -25,10 +25,11 @@ _COMMANDS = {
 }
 _EXTRAS = {
     "cv2": "vision",
+    **dict.fromkeys(("keras_hub", "huggingface_hub", "safetensors"), "hub"),
     **dict.fromkeys(("flwr", "imblearn"), "train"),
     **dict.fromkeys(("flask", "werkzeug", "waitress"), "serve"),
     **dict.fromkeys(("tensorflow", "keras", "tf_keras", "sklearn", "scipy", "joblib", "xgboost"), "convert"),
-    **dict.fromkeys(("m2cgen", "skops", "ziglang", "unicorn", "elftools"), "convert"),
+    **dict.fromkeys(("m2cgen", "skops", "ziglang", "unicorn", "elftools", "tensorflow_model_optimization"), "convert"),
 }
 
 

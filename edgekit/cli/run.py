@@ -33,4 +33,4 @@ def command(
     else:
         with staged_file(output, CSV_SIGNATURE) as stage, stage.open("w", encoding="utf-8", newline="") as sink:
             tally = write_csv(model, batches, source, sink)
-    click.echo(tally, err=True)
+    click.echo(f"{tally}\n{model.task.notice}".rstrip(), err=True)

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from edgekit.cli.common import INPUT, PATH, options_from, print_sections
-from edgekit.train.options import IdsOptions, StressOptions, TrifusionOptions
+from edgekit.train.options import IdsOptions, MpoxOptions, StressOptions, TrifusionOptions
 
 output_option = click.option("-o", "--output", required=True, type=PATH, metavar="RUN", help="The run folder to write.")
 
@@ -17,7 +17,7 @@ def _show(metrics: dict[str, Any], output: Path) -> None:
     click.echo(f"Wrote {output}; its report is {output / 'report.html'}", err=True)
     print_sections(words.training_tables(metrics))
     if "models" in metrics or not metrics["test"]:
-        click.echo(f"\n{metrics['notes'][0]}")
+        click.echo("\n".join(["", *metrics["notes"]]))
 
 
 @click.group("train")
@@ -59,3 +59,20 @@ def trifusion(files: tuple[Path, ...], output: Path, **options: Any) -> None:
     from edgekit.train.intrusion.trifusion import train
 
     _show(train(files, output, TrifusionOptions(**options)), output)
+
+
+@command.command()
+@click.argument("folder", metavar="DIR", type=INPUT)
+@click.option(
+    "--weights",
+    multiple=True,
+    metavar="[MEMBER=]SOURCE",
+    help="A file, a keras-hub preset such as hf://timm/resnet50.a1_in1k, or 'random'. By default Keras' download.",
+)
+@output_option
+@options_from(MpoxOptions)
+def mpox(folder: Path, weights: tuple[str, ...], output: Path, **options: Any) -> None:
+    """A vote of image classifiers, published for monkeypox. DIR holds a folder of images for each class."""
+    from edgekit.train.mpox.recipe import train
+
+    _show(train(folder, output, MpoxOptions(**options), weights), output)

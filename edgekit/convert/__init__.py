@@ -69,7 +69,7 @@ def convert(
             *models, preprocess, head = (loading.load_object(o, trust_pickle) for o in (*models, preprocess, head))  # type: ignore[assignment]
             sources = importing.originals(models, preprocess, head)
             given = None if data is None else Data.of(data, label)
-            what = subject.from_objects(sources, given, classes, options.min_check_samples, shop)
+            what = subject.from_objects(sources, given, classes, options, shop)
         outcome = contest.hold(what, options, shop, converter)
         log.info("Writing the bundle")
         return packing.write_bundle(what, outcome, options, shop, Path(output))

@@ -1,15 +1,15 @@
 """Decide which candidates to try, and which of them may win."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass, field
 
-from edgekit.convert import fitting, gate, heads, ir, plans, tflite_forms, trials
+from edgekit.convert import compression, fitting, gate, heads, ir, per_member, plans, tflite_forms, trials
 from edgekit.convert.emit.program import Source
 from edgekit.convert.options import Options
 from edgekit.convert.subject import Subject
-from edgekit.convert.tflite import Converter
+from edgekit.convert.tflite import REFINEMENTS, Converter
 from edgekit.convert.trials import Plan, Trial, best
 from edgekit.convert.workshop import Workshop, host_levels
 from edgekit.errors import EdgekitError, UnsupportedError
@@ -23,11 +23,23 @@ _SHRINK_TO = (0.8, 0.6, 0.45, 0.3, 0.2, 0.1, 0.05)
 @dataclass
 class Outcome:
     trials: list[Trial] = field(default_factory=list)
+    references: list[Trial] = field(default_factory=list)  # of the source before fine-tuning; none can win
     m2cgen: dict[int, Source] = field(default_factory=dict)  # by member
     notes: list[str] = field(default_factory=list)
 
     def of(self, engine: str) -> list[Trial]:
         return [trial for trial in self.trials if trial.candidate.engine == engine]
+
+    def eligible(self, options: Options, shop: Workshop) -> list[Trial]:
+        """Others are tried only so that the bundle has a .tflite file."""
+        engine = "native" if shop.compact else options.engine
+        precision = "int8" if options.qat else options.precision
+        return [
+            trial
+            for trial in self.trials
+            if engine in ("auto", trial.candidate.engine)
+            and (precision == "auto" or trial.candidate.precision in (precision, "exact", "shrunk"))
+        ]
 
 
 def _too_weak(subject: Subject, options: Options) -> str:
@@ -36,24 +48,30 @@ def _too_weak(subject: Subject, options: Options) -> str:
     )
 
 
+def _require_data(subject: Subject, options: Options, choice: str) -> None:
+    if weak := _too_weak(subject, options):
+        remedy = "pass samples like those it will see" if subject.synthetic else "add data or lower --min-check-samples"
+        raise EdgekitError(f"{choice} cannot be checked: {weak}; {remedy}")
+
+
 def _precisions(subject: Subject, options: Options, shop: Workshop, notes: list[str]) -> Sequence[str]:
     if subject.is_tflite and subject.given_precision != "float32":
         if options.precision not in ("auto", subject.given_precision):
             raise EdgekitError(f"a quantized .tflite keeps its {subject.given_precision}; leave --precision out")
         return [subject.given_precision]
-    if options.precision == "float32":
-        return ["float32"]
-    weak = _too_weak(subject, options)
+    if options.qat:
+        return ["int8"]
     if options.precision != "auto":
-        if weak:
-            remedy = (
-                "pass samples like those it will see" if subject.synthetic else "add data or lower --min-check-samples"
-            )
-            raise EdgekitError(f"--precision {options.precision} cannot be checked: {weak}; {remedy}")
+        if options.precision != "float32":
+            _require_data(subject, options, f"--precision {options.precision}")
         return [options.precision]
-    if weak:
+    if weak := _too_weak(subject, options):
         notes.append(f"Kept at float32, since a quantized model could not be checked: {weak}.")
-    return ["float32"] if weak else MICRO_PRECISIONS if shop.compact else tflite_forms.PRECISIONS
+        return ["float32"]
+    if shop.compact:
+        return MICRO_PRECISIONS
+    # LiteRT runs int16 on its reference kernels, which take seconds for a photograph.
+    return [p for p in tflite_forms.PRECISIONS if p != "int16" or not subject.pipeline.schema.image]
 
 
 def _image_layer(subject: Subject) -> str:
@@ -117,21 +135,53 @@ def _attempt(subject: Subject, plan: Plan, options: Options, shop: Workshop) -> 
 
 def _shrink(subject: Subject, options: Options, shop: Workshop, outcome: Outcome) -> None:
     """Drop trees from the end until the smallest faithful candidate fits."""
-    large = [t.candidate for t in outcome.of("native") if t.candidate.rejected.startswith(fitting.TOO_LARGE)]
-    like = min((c for c in large if c.variant != "integer"), key=lambda c: c.size_bytes or 0, default=None)
+    large = [t.candidate for t in outcome.of("native") if t.too_large]
+    like = min((c for c in large if "integer" not in c.variant), key=lambda c: c.size_bytes or 0, default=None)
     if like is None or not subject.pipeline.heads or best(outcome.of("native"), "size"):
         return
-    if weak := _too_weak(subject, options):
-        raise EdgekitError(f"--shrink cannot be checked: {weak}")
+    _require_data(subject, options, "--shrink")
     for share in _SHRINK_TO:
         outcome.trials.append(_attempt(subject, plans.fewer_trees(subject.pipeline, share, like, shop), options, shop))
-        if not outcome.trials[-1].candidate.rejected.startswith(fitting.TOO_LARGE):
+        if not outcome.trials[-1].too_large:
+            return
+
+
+def _rescue_int8(
+    subject: Subject, litert: plans.Litert, emitter: str, options: Options, shop: Workshop
+) -> Iterator[Trial]:
+    """Remedies pile up until one passes. A microcontroller needs integers throughout."""
+    for stage in list(REFINEMENTS)[: 2 if shop.compact else 3]:
+        if not (plan := litert.refined(stage)):
+            return
+        yield (trial := _attempt(subject, plan, options, shop))
+        if shop.compact:
+            yield (trial := _attempt(subject, plans.integer(subject.pipeline, plan, emitter, shop), options, shop))
+        if trial.passed or trial.too_large:
+            break
+    if not shop.compact and (plan := litert.refined("weights")):  # without int8 dot products, floats may be faster
+        yield _attempt(subject, plan, options, shop)
+
+
+def _per_member(
+    subject: Subject, litert: plans.Litert, tried: list[Trial], options: Options, shop: Workshop
+) -> Iterator[Trial]:
+    uniform = [[n.tflite for n in trial.program.networks if n.tflite] for trial in tried if trial.program]
+    known = {tuple(tflites): trial for tflites, trial in zip(uniform, (t for t in tried if t.program), strict=True)}
+    precision = "int8" if options.qat else "per member" if options.precision == "auto" else options.precision
+    for rung in per_member.ladder(subject, litert.samples, list(zip(*uniform, strict=True)), options.objective, shop):
+        if not (trial := known.get(tuple(rung))):
+            yield (trial := _attempt(subject, litert.combined(rung, precision), options, shop))
+        if trial.passed:
             return
 
 
 def _try_all(
     subject: Subject, options: Options, shop: Workshop, converter: Converter, pool: Executor, queue: Executor
 ) -> Outcome:
+    source, subject = (
+        subject,
+        compression.compressed(subject, options, shop) if options.prune or options.qat else subject,
+    )
     outcome, pipeline, emitter = Outcome(), subject.pipeline, "packed" if options.trees == "auto" else options.trees
     if subject.networks:
         precisions = _precisions(subject, options, shop, outcome.notes)
@@ -147,8 +197,17 @@ def _try_all(
         small = sum(head.trees.nodes for head in pipeline.heads) <= _SMALL_TREES
         emitters = ["packed", "m2cgen"] if small and options.trees == "auto" else [emitter]
         entries = [plans.native(pipeline, "exact", own, shop, pool) for own in emitters]
-    _prove_heads(subject, options, shop, outcome)
+    _prove_heads(source, options, shop, outcome)
     outcome.trials = [_attempt(subject, plan, options, shop) for plan in entries]
+    if subject.networks and not subject.is_tflite:
+        fitting_int8 = [t for t in outcome.eligible(options, shop) if t.passed and t.candidate.precision == "int8"]
+        if "int8" in precisions and not fitting_int8:
+            outcome.trials += _rescue_int8(subject, litert, emitter, options, shop)
+        if len(subject.networks) > 1 and not shop.compact and sum(bool(t.program) for t in outcome.of("litert")) > 1:
+            outcome.trials += _per_member(subject, litert, outcome.of("litert"), options, shop)
+    if subject.changes:
+        before = plans.Litert(source, emitter, shop, converter, queue).plans(["float32", "int8"])
+        outcome.references = [_attempt(source, plan, options, shop) for plan in before]
     if options.shrink:
         _shrink(subject, options, shop, outcome)
     _require_a_winner(outcome, options, shop)
@@ -166,6 +225,10 @@ def hold(subject: Subject, options: Options, shop: Workshop, converter: Converte
         )
     if not shop.compact and (options.max_flash or options.max_ram or options.shrink):
         raise EdgekitError("--max-flash, --max-ram and --shrink need a microcontroller as --device")
+    if options.qat and options.precision not in ("auto", "int8"):
+        raise EdgekitError(f"--qat trains for int8, not {options.precision}; leave --precision out")
+    if options.prune or options.qat:
+        _require_data(subject, options, "--prune" if options.prune else "--qat")
     pool, queue = ThreadPoolExecutor(2), ThreadPoolExecutor(1)
     try:
         outcome = _try_all(subject, options, shop, converter, pool, queue)
@@ -176,28 +239,18 @@ def hold(subject: Subject, options: Options, shop: Workshop, converter: Converte
         queue.shutdown()
     if not shop.compact:
         log.info("Timing the candidates")
-        outcome.trials = trials.timed(subject, outcome.trials, shop.device)
+        timed, count = trials.timed(subject, outcome.references + outcome.trials, shop.device), len(outcome.references)
+        outcome.references, outcome.trials = timed[:count], timed[count:]
         _check_other_levels(subject, options, shop, outcome)
         _require_a_winner(outcome, options, shop)
     return outcome
 
 
-def eligible(outcome: Outcome, options: Options, shop: Workshop) -> list[Trial]:
-    """Others are tried only so that the bundle has a .tflite file."""
-    engine = "native" if shop.compact else options.engine
-    return [
-        trial
-        for trial in outcome.trials
-        if engine in ("auto", trial.candidate.engine)
-        and (options.precision == "auto" or trial.candidate.precision in (options.precision, "exact", "shrunk"))
-    ]
-
-
 def _require_a_winner(outcome: Outcome, options: Options, shop: Workshop) -> None:
-    tried = eligible(outcome, options, shop)
+    tried = outcome.eligible(options, shop)
     if not any(trial.passed for trial in tried):
         reasons = "".join(f"\n  {trial.candidate.name}: {trial.candidate.rejected}" for trial in tried)
-        fits = f" and fits {shop.device.name}" if fitting.TOO_LARGE in reasons else ""
+        fits = f" and fits {shop.device.name}" if any(trial.too_large for trial in tried) else ""
         hint = "; for trees, --shrink tries fewer" * bool(fits and not options.shrink)
         raise EdgekitError(
             f"no candidate passes the fidelity gate{fits}; the option beside a limit relaxes it{hint}{reasons}"

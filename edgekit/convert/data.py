@@ -141,6 +141,7 @@ def _with_names(schema: Schema, names: Sequence[str]) -> Schema:
     return replace(schema, columns=tuple(replace(c, name=n) for c, n in zip(columns, names, strict=True)))
 
 
-def divide(count: int, needed: int) -> int:
-    """How many samples calibrate. The rest are the gate's, and keep to `needed` where that is possible."""
-    return max(1, min(300, count // 4, max(count - needed, math.ceil(count / 20))))
+def divide(count: int, needed: int, tuning: bool) -> int:
+    """How many samples calibrate, and fine-tune. The rest are the gate's, and keep to `needed` where they can."""
+    wanted = count // 2 if tuning else min(300, count // 4)
+    return max(1, min(wanted, max(count - needed, math.ceil(count / 20))))

@@ -1,5 +1,7 @@
 """Measure a candidate on its microcontroller's emulated core, and hold it to the memory that there is."""
 
+from dataclasses import replace
+
 from edgekit.convert.options import Options
 from edgekit.convert.subject import Subject
 from edgekit.convert.trials import Trial
@@ -8,8 +10,6 @@ from edgekit.device_profiles.devices import from_instructions
 from edgekit.device_profiles.targets import stand_in
 from edgekit.formats.units import byte_count
 from edgekit.toolchain.emulator import Core, Image
-
-TOO_LARGE = "does not fit"
 
 
 def _shortfall(flash: int, ram: int, options: Options, shop: Workshop) -> str:
@@ -21,7 +21,7 @@ def _shortfall(flash: int, ram: int, options: Options, shop: Workshop) -> str:
         available = min(has or 0, byte_count(limit or has or 0))
         if needed > available:
             lacks.append(f"{needed:,} bytes of {name} with {available:,} available")
-    return f"{TOO_LARGE}: needs {' and '.join(lacks)}" if lacks else ""
+    return f"does not fit: needs {' and '.join(lacks)}" if lacks else ""
 
 
 def fitted(subject: Subject, trial: Trial, options: Options, shop: Workshop) -> Trial:
@@ -39,4 +39,5 @@ def fitted(subject: Subject, trial: Trial, options: Options, shop: Workshop) -> 
         ram += core.stack_bytes
         trial = trial.having(latency_us=from_instructions(shop.device, instructions))
     rejected = trial.candidate.rejected or _shortfall(flash, ram, options, shop)
-    return trial.having(size_bytes=flash, ram_bytes=ram, rejected=rejected)
+    trial = replace(trial, too_large=trial.passed and bool(rejected))
+    return trial.having(size_bytes=flash, compressed_bytes=None, ram_bytes=ram, rejected=rejected)

@@ -136,4 +136,5 @@ def lower(sources: Sequence[Original], data: Data | None) -> Pipeline:
     if len(members) == 1 and members[0].graph and not members[0].preprocessing and members[0].graph.inputs[0].scale:
         schema = replace(schema, quantization=tuple((x.scale or 1.0, x.zero) for x in members[0].graph.inputs))
     task = tasks[0] if len(tasks) == 1 else _vote(tasks, sources)
-    return Pipeline(data.refine(schema) if data else schema, task, members)
+    named = tuple(replace(member, name=f"member {i}") for i, member in enumerate(members, 1))
+    return Pipeline(data.refine(schema) if data else schema, task, named)

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
 
 from edgekit.formats.preprocessing import Preprocessing
-from edgekit.formats.schema import Schema, Shape, Task
+from edgekit.formats.schema import Schema, Shape, Task, Vote
 from edgekit.sources.chain import Head
 
 
@@ -243,6 +243,19 @@ class Graph:
     def is_integer(self) -> bool:
         return any(node.output.scale for node in self.nodes or ()) or any(t.scale for t in self.inputs + self.outputs)
 
+    @property
+    def multiply_adds(self) -> int:
+        """Of its products; 0 where its nodes are unknown."""
+
+        def count(op: Op, node: Node) -> int:
+            if isinstance(op, Recurrent):
+                return node.inputs[0].rows * (op.kernel.size + op.recurrent.size)
+            if isinstance(op, IntegerLstm):
+                return node.inputs[0].rows * (op.input.kernel.size + op.recurrent.kernel.size)
+            return node.output.rows * op.kernel.size if isinstance(op, Conv | Conv2D | IntegerConv) else 0
+
+        return sum(count(node.op, node) for node in self.nodes or ())
+
 
 @dataclass(frozen=True)
 class Member:
@@ -251,6 +264,7 @@ class Member:
     preprocessing: Preprocessing | None = None
     graph: Graph | None = None
     head: Head | None = None
+    name: str = ""  # in a vote
 
 
 @dataclass(frozen=True)
@@ -258,6 +272,7 @@ class Pipeline:
     schema: Schema
     task: Task
     members: tuple[Member, ...]
+    vote: Vote = field(default_factory=Vote)
 
     @property
     def graphs(self) -> list[Graph]:
@@ -269,7 +284,7 @@ class Pipeline:
 
     def describe(self) -> tuple[str, ...]:
         stages = []
-        for i, member in enumerate(self.members):
+        for member in self.members:
             parts = []
             front = member.preprocessing or (member.head.preprocessing if member.head and not member.graph else None)
             steps = (step for feature in front.features for step in feature.steps) if front else ()
@@ -280,8 +295,8 @@ class Pipeline:
                 parts.append(f"network ({' to '.join(ends)})")
             if member.head:
                 parts.append(f"{len(member.head.trees.roots)} trees ({member.head.trees.nodes:,} nodes)")
-            stages.append((f"member {i + 1}: " if len(self.members) > 1 else "") + " -> ".join(parts))
-        return (*stages, "majority vote") if len(self.members) > 1 else tuple(stages)
+            stages.append((f"{member.name}: " if len(self.members) > 1 else "") + " -> ".join(parts))
+        return (*stages, self.vote.name) if len(self.members) > 1 else tuple(stages)
 
 
 def _extent(shape: Shape) -> str:

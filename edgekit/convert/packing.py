@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from edgekit.convert.contest import Outcome, eligible
+from edgekit.convert.contest import Outcome
 from edgekit.convert.options import Options
 from edgekit.convert.self_test import self_test_file
 from edgekit.convert.subject import Subject, synthetic_samples
@@ -16,7 +16,7 @@ from edgekit.device_profiles.devices import built_in
 from edgekit.edge_runtime import profiler
 from edgekit.edge_runtime.model import Model
 from edgekit.formats.bundle import BUNDLE, C_INTERFACE, SAMPLES_FILE, Manifest, Network, Program, Tflite
-from edgekit.report import conversion
+from edgekit.report import conversion, words
 from edgekit.toolchain.compiler import write_files
 
 _STORED_SAMPLE_VALUES = 32_768
@@ -60,10 +60,14 @@ def _report(name: str, manifest: Manifest, model: Model, rows: np.ndarray) -> st
 
 def write_bundle(subject: Subject, outcome: Outcome, options: Options, shop: Workshop, output: Path) -> Manifest:
     """Both engines go in where both pass, so that `load(engine=...)` and `profile --tune` have a choice."""
-    winner, smallest = best(eligible(outcome, options, shop), options.objective), best(outcome.of("litert"), "size")
+    winner, smallest = best(outcome.eligible(options, shop), options.objective), best(outcome.of("litert"), "size")
     assert winner and winner.model
     kept = {engine: best(outcome.of(engine), options.objective) for engine in ("native", "litert")}
     kept[winner.candidate.engine] = winner
+    if smallest and (fast := kept["litert"]) and not shop.compact:  # a second file must be worth its room
+        smallest = fast if (fast.candidate.size_bytes or 0) <= 1.1 * (smallest.candidate.size_bytes or 0) else smallest
+    if len(subject.pipeline.members) > 1:
+        outcome.notes.append(words.early_exit(profiler.early_exit_times(winner.model, subject.evidence.check[:500])))
     main = kept["native"] or winner
     assert main.source
     samples = synthetic_samples(subject.pipeline)[:256].astype(np.float32)
@@ -90,8 +94,10 @@ def write_bundle(subject: Subject, outcome: Outcome, options: Options, shop: Wor
             check_samples=len(subject.evidence.check),
             check_data=subject.check_data,
             timing="estimated" if shop.device.mhz else "measured",
-            candidates=tuple(replace(trial.candidate, chosen=trial is winner) for trial in outcome.trials),
-            notes=tuple(outcome.notes),
+            candidates=tuple(
+                replace(trial.candidate, chosen=trial is winner) for trial in outcome.references + outcome.trials
+            ),
+            notes=(*filter(None, [subject.pipeline.task.notice]), *outcome.notes),
         )
         (stage / "report.html").write_text(
             _report(output.name, manifest, winner.model, subject.evidence.check[:500]), "utf-8"

@@ -1,6 +1,7 @@
 """How each kind of candidate is built."""
 
 import functools
+import math
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor, Future
 from dataclasses import replace
@@ -12,7 +13,7 @@ from edgekit.convert import tflite_forms, tflite_layers
 from edgekit.convert.emit.program import Source
 from edgekit.convert.ir import Pipeline
 from edgekit.convert.subject import Subject
-from edgekit.convert.tflite import Converter
+from edgekit.convert.tflite import REFINEMENTS, Converter
 from edgekit.convert.trials import Plan
 from edgekit.convert.workshop import Workshop, with_tflites
 from edgekit.errors import EdgekitError, UnsupportedError, gist
@@ -23,6 +24,8 @@ from edgekit.formats.schema import split
 # Native integer kernels take 16-bit inputs, scaled anew for each sample, and int16 or int8 weights.
 _NATIVE_WEIGHTS = {"float32": "float32", "int16": "int16", "int8": "int8", "dynamic": "int8"}
 _SCHEMES = {"float32": "", "int16": "w16a16", "int8": "w8a16"}
+_CALIBRATION_SAMPLES = (48, 300)
+_CALIBRATION_WORK = 300 * 10**9  # multiply-adds, beyond which a large network gets fewer samples
 Built = tuple[Source, Program]
 
 
@@ -62,7 +65,8 @@ def integer(pipeline: Pipeline, int8: Plan, emitter: str, shop: Workshop) -> Pla
             members.append(member)
         return _build(replace(pipeline, members=tuple(members)), "float32", emitter, shop)
 
-    return Plan(Candidate("native", "int8", "integer"), build, exact=False)
+    stage = f", {int8.candidate.variant}" * (int8.candidate.variant in REFINEMENTS)
+    return Plan(Candidate("native", "int8", "integer" + stage), build, exact=False)
 
 
 class Litert:
@@ -73,17 +77,27 @@ class Litert:
         self.source = shop.emit(subject.pipeline, None, emitter)
         self._program = shop.build(self.source)
         self._shapes = [[tensor.shape for tensor in graph.inputs] for graph in subject.pipeline.graphs]
+        self._stem = "tuned_network" if subject.changes else "network"
         self._jobs: dict[str, Future[Tflite]] = {}
         traced = shop.open(subject.pipeline, self._program, None).runner.trace(subject.evidence.calibration)
-        for i, (inputs, _) in enumerate(traced):
-            np.savez(self._calibration(i), *split(inputs, self._shapes[i]))
+        self.samples = []
+        for i, ((inputs, _), graph) in enumerate(zip(traced, subject.pipeline.graphs, strict=True)):
+            count = np.clip(_CALIBRATION_WORK // (graph.multiply_adds + 1), *_CALIBRATION_SAMPLES)
+            self.samples.append(split(inputs[:: math.ceil(len(inputs) / count)], self._shapes[i]))
+            np.savez(self._calibration(i), *self.samples[i])
 
     def _calibration(self, network: int) -> Path:
-        return self._shop.folder / f"calibration_{network}.npz"
+        return self._shop.folder / f"{self._stem}_{network}_calibration.npz"
 
     def _job(self, network: int, precision: str, form: tflite_forms.Form) -> Future[Tflite]:
-        saved = self._shop.folder / f"saved_{network}_{form.recurrence}_{form.integer}"
-        name = "_".join(filter(None, [f"network_{network}", precision, form.recurrence])) + ".tflite"
+        saved = self._shop.folder / f"{self._stem}_{network}_{form.recurrence}_{form.integer}"
+        parts = [
+            f"{self._stem}_{network}",
+            precision,
+            form.recurrence,
+            "rewritten" * (form.integer and precision == "float32"),
+        ]
+        name = "_".join(filter(None, parts)) + ".tflite"
         if name not in self._jobs:
             try:
                 if not saved.exists():
@@ -118,6 +132,25 @@ class Litert:
                     functools.partial(self._built, jobs),
                     precision == "float32",
                 )
+
+    def refined(self, stage: str) -> Plan | None:
+        """None if a network is recurrent, since its unrolled steps share their weights."""
+        pairs = zip(self._subject.networks, self._shapes, strict=True)
+        forms = [[form for _, form in tflite_forms.variants(network, shapes, ["int8"])] for network, shapes in pairs]
+        if any(form.recurrence for own in forms for form in own):
+            return None
+
+        def refine(network: int, plain: Future[Tflite]) -> Tflite:
+            source, target = plain.result().path, f"{self._stem}_{network}_int8_{stage}.tflite"
+            folder = self._shop.folder
+            return self._converter.convert(folder / source, "", stage, self._calibration(network), folder / target)
+
+        jobs = [self._queue.submit(refine, i, self._job(i, "float32", form)) for i, (form,) in enumerate(forms)]
+        return Plan(Candidate("litert", "int8", stage), functools.partial(self._built, jobs), exact=False)
+
+    def combined(self, tflites: Sequence[Tflite], precision: str) -> Plan:
+        forms = (Path(t.path).stem.removeprefix(self._stem).split("_", 2)[2].replace("_", " ") for t in tflites)
+        return Plan(Candidate("litert", precision, "; ".join(forms)), functools.partial(self._built, tflites), False)
 
     def _as_given(self) -> Iterator[Plan]:
         """LiteRT's fast integer kernels round differently from its reference ones, so those are a candidate too."""

@@ -14,6 +14,7 @@ from edgekit.convert.class_names import name_classes
 from edgekit.convert.data import Data, divide
 from edgekit.convert.ir import Member, Pipeline
 from edgekit.convert.loading import load_object
+from edgekit.convert.options import Options
 from edgekit.convert.probes import probe_rows
 from edgekit.convert.workshop import Workshop
 from edgekit.errors import EdgekitError, InputError, gist
@@ -22,11 +23,12 @@ from edgekit.formats.schema import Label, join
 from edgekit.formats.trees import Ensemble
 from edgekit.sources.chain import Head
 from edgekit.sources.networks import declared_shapes
-from edgekit.sources.original import Original, vote_shares
+from edgekit.sources.original import Original
 from edgekit.sources.tflite_model import TfliteModel
 
 log = logging.getLogger(__name__)
 _RANDOM_VALUES = 5_000_000
+_TREE_COST = 400  # multiply-adds that take as long as walking one tree
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class Subject:
     check_data: str  # what the check samples are
     synthetic: bool = False
     originals: Sequence[Original] = ()  # a run folder has only their recorded answers
+    changes: str = ""  # how the networks were fine-tuned away from the source
 
     @property
     def is_tflite(self) -> bool:
@@ -49,7 +52,29 @@ class Subject:
 
     @property
     def expected(self) -> np.ndarray:
-        return vote_shares(self.evidence.traces)
+        return self.pipeline.vote.shares([trace.outputs for trace in self.evidence.traces])
+
+
+def _cheapest_first(subject: Subject) -> Subject:
+    """The order in which a vote is most likely to stop soon. A network of unknown cost goes last."""
+    pipeline, networks = subject.pipeline, iter(subject.networks)
+    own = [next(networks) if member.graph else None for member in pipeline.members]
+    costs = [
+        (m.graph.multiply_adds or math.inf if m.graph else 0) + (_TREE_COST * len(m.head.trees.roots) if m.head else 0)
+        for m in pipeline.members
+    ]
+
+    def ordered(items: Sequence[Any]) -> tuple[Any, ...]:
+        return tuple(items[i] for i in np.argsort(costs, kind="stable")) if items else ()
+
+    vote = replace(pipeline.vote, weights=ordered(pipeline.vote.weights))
+    return replace(
+        subject,
+        pipeline=replace(pipeline, members=ordered(pipeline.members), vote=vote),
+        networks=[network for network in ordered(own) if network is not None],
+        evidence=replace(subject.evidence, traces=ordered(subject.evidence.traces)),
+        originals=ordered(subject.originals),
+    )
 
 
 def from_run_folder(path: Path) -> Subject:
@@ -71,9 +96,10 @@ def from_run_folder(path: Path) -> Subject:
             graph = keras_layers.lower(networks[-1], shapes, [y.shape[1:] for y in networks[-1].outputs])
         if own.trees and own.head_preprocessing:
             head = Head(own.head_preprocessing, Ensemble.load(run.file(own.trees)))
-        members.append(Member(own.preprocessing, graph, head))
+        members.append(Member(own.preprocessing, graph, head, own.name))
     evidence = Evidence.load(run.file(DATA_FILE), len(members))
-    return Subject(Pipeline(stored.schema, stored.task, tuple(members)), networks, evidence, "held-back samples")
+    pipeline = Pipeline(stored.schema, stored.task, tuple(members), stored.vote)
+    return _cheapest_first(Subject(pipeline, networks, evidence, stored.check_data))
 
 
 def synthetic_samples(pipeline: Pipeline) -> np.ndarray:
@@ -121,14 +147,15 @@ def _traces(sources: Sequence[Original], pipeline: Pipeline, rows: np.ndarray) -
 
 
 def from_objects(
-    sources: Sequence[Original], data: Data | None, classes: Sequence[Label] | None, needed: int, shop: Workshop
+    sources: Sequence[Original], data: Data | None, classes: Sequence[Label] | None, options: Options, shop: Workshop
 ) -> Subject:
     pipeline = importing.lower(sources, data)
     x, y = data.read(pipeline.schema) if data else (synthetic_samples(pipeline), None)
     accepted = _accepted(pipeline, x, shop, report=bool(data))
     if not accepted.all():
         x, y = x[accepted], None if y is None else y[accepted]
-    cut = divide(len(x), needed) if pipeline.graphs else 0
+    needed = options.min_check_samples
+    cut = divide(len(x), needed, tuning=bool(options.prune or options.qat)) if pipeline.graphs else 0
     calibration, check, y = x[:cut], x[cut:] if len(x) > cut else x, y if y is None or len(x) == cut else y[cut:]
     check_data = "samples of the given data" if data else "synthetic samples"
     if data and data.is_images and len(check) < needed <= 2 * len(check):
@@ -139,8 +166,8 @@ def from_objects(
 
     traces, task = _traces(sources, pipeline, check), pipeline.task
     if classes or not pipeline.heads:
-        task = name_classes(task, vote_shares(traces), y, classes)
+        task = name_classes(task, pipeline.vote.shares([trace.outputs for trace in traces]), y, classes)
     truth = task.truth(y) if y is not None and task.classes else None
     networks = [source.network for source in sources if source.network is not None]
     evidence = Evidence(calibration, check, truth, traces)
-    return Subject(replace(pipeline, task=task), networks, evidence, check_data, not data, sources)
+    return _cheapest_first(Subject(replace(pipeline, task=task), networks, evidence, check_data, not data, sources))

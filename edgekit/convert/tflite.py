@@ -12,6 +12,8 @@ from edgekit.errors import EdgekitError
 from edgekit.formats.bundle import Tflite
 
 _PATIENCE_SECONDS = 1800
+# The stages of refining.stages, and the precision that each leaves a file with.
+REFINEMENTS = {"equalized": "int8", "rounded": "int8", "mixed": "mixed", "weights": "int8 weights"}
 
 
 class Converter:
@@ -40,10 +42,11 @@ class Converter:
             child.kill()
             child.communicate()
 
-    def convert(self, saved_model: Path, form: str, precision: str, calibration: Path, target: Path) -> Tflite:
+    def convert(self, source: Path, form: str, method: str, calibration: Path, target: Path) -> Tflite:
+        """A SavedModel to the precision `method`, or a float .tflite file to that one of the REFINEMENTS."""
         child = self.start()
         assert child.stdin and child.stdout
-        job = {"saved_model": saved_model, "precision": precision, "calibration": calibration, "target": target}
+        job = {"source": source, "method": method, "calibration": calibration, "target": target}
         watchdog = threading.Timer(_PATIENCE_SECONDS, child.kill)
         watchdog.daemon = True
         watchdog.start()
@@ -61,4 +64,6 @@ class Converter:
         reply = json.loads(line)
         if "error" in reply:
             raise EdgekitError(reply["error"])
-        return Tflite(target.name, precision, form, tuple(reply["inputs"]), tuple(reply["outputs"]))
+        return Tflite(
+            target.name, REFINEMENTS.get(method, method), form, tuple(reply["inputs"]), tuple(reply["outputs"])
+        )

@@ -3,6 +3,7 @@
 It reads one JSON job per line and answers each with one JSON line.
 """
 
+import functools
 import json
 import os
 import re
@@ -12,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from edgekit.convert.refining.stages import Stages
 from edgekit.edge_runtime.litert import open_interpreter
 from edgekit.errors import gist
 
@@ -33,17 +35,39 @@ def _configure(tf: Any, converter: Any, precision: str, calibration: list[np.nda
         )
 
 
-def _convert(tf: Any, saved_model: str, precision: str, calibration: str, target: str) -> dict[str, Any]:
+def _samples(calibration: str) -> list[np.ndarray]:
     with np.load(calibration) as file:
-        samples = list(file.values())
-    converter = tf.lite.TFLiteConverter.from_saved_model(saved_model)
-    _configure(tf, converter, precision, samples)
-    content = converter.convert()
+        return list(file.values())
+
+
+def _written(content: bytes, calibration: str, target: str) -> dict[str, Any]:
     signature = open_interpreter(content).get_signature_runner()
-    signature(**{f"input_{i}": x[:1] for i, x in enumerate(samples)})  # a crash in LiteRT belongs here too
+    signature(**{f"input_{i}": x[:1] for i, x in enumerate(_samples(calibration))})  # LiteRT may crash too
     Path(target).write_bytes(content)
     ends = {"input": signature.get_input_details(), "output": signature.get_output_details()}
     return {f"{end}s": [int(own[f"{end}_{i}"]["index"]) for i in range(len(own))] for end, own in ends.items()}
+
+
+def _convert(tf: Any, source: str, method: str, calibration: str) -> bytes:
+    converter = tf.lite.TFLiteConverter.from_saved_model(source)
+    _configure(tf, converter, method, _samples(calibration))
+    return converter.convert()
+
+
+@functools.cache
+def _stages(source: str, calibration: str) -> Stages:
+    content, arrays = Path(source).read_bytes(), _samples(calibration)
+    interpreter = open_interpreter(content)
+    named = interpreter.get_signature_runner().get_input_details()
+    by_index = {named[f"input_{i}"]["index"]: x[:, None] for i, x in enumerate(arrays)}
+    return Stages(content, list(zip(*(by_index[end["index"]] for end in interpreter.get_input_details()), strict=True)))
+
+
+def _answer(tf: Any, source: str, method: str, calibration: str, target: str) -> dict[str, Any]:
+    """A SavedModel takes a precision as its `method`, and a float .tflite file one of the refining stages."""
+    refining = source.endswith(".tflite")
+    content = getattr(_stages(source, calibration), method)() if refining else _convert(tf, source, method, calibration)
+    return _written(content, calibration, target)
 
 
 def _reason(error: Exception) -> str:
@@ -59,7 +83,7 @@ def main() -> None:
 
     for line in sys.stdin:
         try:
-            reply = _convert(tf, **json.loads(line))
+            reply = _answer(tf, **json.loads(line))
         except Exception as error:
             reply = {"error": _reason(error)}
         print(json.dumps(reply), file=replies, flush=True)

@@ -35,6 +35,7 @@ class Trial:
     source: Source | None = None
     program: Program | None = None
     model: Model | None = None
+    too_large: bool = False  # it passes the gate, but does not fit its microcontroller
 
     @property
     def passed(self) -> bool:
@@ -48,9 +49,9 @@ def _network_figures(subject: Subject, model: Model, options: Options) -> list[F
     evidence, figures = subject.evidence, []
     members = [(m, t) for m, t in zip(subject.pipeline.members, evidence.traces, strict=True) if m.graph]
     for (member, trace), (inputs, outputs) in zip(members, model.runner.trace(evidence.check), strict=True):
-        assert member.graph and trace.network_inputs is not None and trace.network_outputs is not None
+        assert member.graph and trace.network_outputs is not None
         ends = member.graph.outputs
-        if member.preprocessing and not member.graph.inputs[0].scale:
+        if trace.network_inputs is not None and member.preprocessing and not member.graph.inputs[0].scale:
             figures.append(gate.exact("preprocessing", trace.network_inputs, inputs, options))
         if all(y.scale for y in ends):
             figures.append(gate.steps([y.scale for y in ends for _ in range(y.size)], trace.network_outputs, outputs))
@@ -84,15 +85,17 @@ def rejection(figures: Sequence[Figure]) -> str:
 
 
 def attempt(subject: Subject, plan: Plan, options: Options, shop: Workshop) -> Trial:
-    log.info(f"Checking {plan.candidate.name}")
+    candidate = replace(plan.candidate, variant=", ".join(filter(None, [subject.changes, plan.candidate.variant])))
+    engine, exact = candidate.engine, plan.exact and not subject.changes
+    log.info(f"Checking {candidate.name}")
     try:
         source, program = plan.build()
-        model = shop.open(subject.pipeline, program, plan.candidate.engine)
-        figures = judge(subject, model, plan.exact, options)
+        figures = judge(subject, shop.open(subject.pipeline, program, engine, judged=True), exact, options)
     except EdgekitError as error:
-        return Trial(plan.candidate).having(rejected=str(error))
-    trial = Trial(plan.candidate, plan.exact, source, program, model)
-    return trial.having(size_bytes=shop.size(program), figures=figures, rejected=rejection(figures))
+        return Trial(candidate).having(rejected=str(error))
+    trial = Trial(candidate, exact, source, program, shop.open(subject.pipeline, program, engine))
+    size, compressed = shop.sizes(program)
+    return trial.having(size_bytes=size, compressed_bytes=compressed, figures=figures, rejected=rejection(figures))
 
 
 def timed(subject: Subject, trials: Sequence[Trial], device: Device) -> list[Trial]:

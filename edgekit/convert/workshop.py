@@ -1,18 +1,27 @@
 """Compile pipelines in a scratch folder and open what was written."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+import contextlib
+import functools
+import hashlib
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+
+import numpy as np
 
 from edgekit.convert.emit.program import Source, emit
 from edgekit.convert.ir import Pipeline
 from edgekit.device_profiles.devices import levels_for, load_device
 from edgekit.device_profiles.targets import Level, host_has, host_platform, levels_of
+from edgekit.edge_runtime import litert, machine
 from edgekit.edge_runtime.model import Model
 from edgekit.edge_runtime.runner import Runner
 from edgekit.formats.bundle import Device, Engine, Library, Program, Tflite
 from edgekit.quiet import muted
 from edgekit.toolchain.compiler import Compiler
+
+_HEAVY = 10**7  # multiply-adds from which a network takes longer than looking its answer up
 
 
 def host_levels() -> list[Level]:
@@ -25,6 +34,7 @@ class Workshop:
     folder: Path
     compiler: Compiler
     device: Device
+    _answers: dict[tuple[Tflite, bytes], list[np.ndarray]] = field(default_factory=dict)
 
     @staticmethod
     def at(folder: Path, device: str = "host") -> "Workshop":
@@ -49,17 +59,39 @@ class Workshop:
         )
         return replace(source.program, libraries=libraries)
 
-    def open(self, pipeline: Pipeline, program: Program, engine: Engine | None) -> Model:
-        runner = Runner(program, engine, self.folder.joinpath, pipeline.task.size)
-        if engine != "litert":
-            return Model(pipeline.schema, pipeline.task, runner)
-        with muted():  # LiteRT announces its delegate
+    def open(self, pipeline: Pipeline, program: Program, engine: Engine | None, judged: bool = False) -> Model:
+        """Candidates share .tflite files, so a heavy one that is only `judged` runs once on each input."""
+        heavy = judged and sum(graph.multiply_adds for graph in pipeline.graphs) > _HEAVY
+        bind = self._bind_once if heavy else litert.bind
+        runner = Runner(program, engine, self.folder.joinpath, pipeline.task.size, bind=bind)
+        with muted() if engine == "litert" else contextlib.nullcontext():  # LiteRT announces its delegate
             return Model(pipeline.schema, pipeline.task, runner)
 
-    def size(self, program: Program) -> int:
-        """The bytes that a device loads to run a program."""
-        files = [program.libraries[0].path, *(n.tflite.path for n in program.networks if n.tflite)]
-        return sum((self.folder / name).stat().st_size for name in files)
+    def _bind_once(
+        self, tflite: Tflite, content: bytes, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray], _: int
+    ) -> Callable[[], None]:
+        run = litert.bind(tflite, content, inputs, outputs, machine.cores())
+
+        def invoke() -> None:
+            key = tflite, hashlib.sha256(b"".join(x.tobytes() for x in inputs)).digest()
+            if key not in self._answers:
+                run()
+                self._answers[key] = [y.copy() for y in outputs]
+            for y, known in zip(outputs, self._answers[key], strict=True):
+                y[...] = known
+
+        return invoke
+
+    def sizes(self, program: Program) -> tuple[int, int]:
+        """The bytes that a device loads to run a program, and what zlib leaves of them."""
+        names = [program.libraries[0].path, *(n.tflite.path for n in program.networks if n.tflite)]
+        files = [self.folder / name for name in names]
+        return sum(file.stat().st_size for file in files), sum(map(_compressed_size, files))
+
+
+@functools.cache
+def _compressed_size(file: Path) -> int:
+    return len(zlib.compress(file.read_bytes()))
 
 
 def with_tflites(program: Program, tflites: Sequence[Tflite]) -> Program:

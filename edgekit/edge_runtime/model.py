@@ -15,6 +15,7 @@ from edgekit.edge_runtime.tuning import preferred_engine
 from edgekit.errors import EdgekitError, InputError, listing
 from edgekit.formats.arrays import flatten
 from edgekit.formats.bundle import BUNDLE, C_INTERFACE
+from edgekit.formats.images import opened
 from edgekit.formats.schema import UNSEEN, Column, Schema, Task, split
 
 _SUSPECTS = 16
@@ -23,16 +24,16 @@ _SUSPECTS = 16
 class _Shortcuts(threading.local):
     """For each thread: (shape, dtype) of one sample -> (function, context, view of the outputs)."""
 
-    def __init__(self, runner: Runner, schema: Schema, task: Task) -> None:
+    def __init__(self, runner: Runner, schema: Schema, task: Task, early: bool = False) -> None:
         self.table: dict[tuple[Any, Any], tuple[Any, Any, ndarray]] = {}
-        context = runner.context()
-        if len(schema.shapes) > 1 or len(task.shapes) > 1:
+        context, early = runner.context(), early and bool(runner.program.voters)
+        if len(schema.shapes) > 1 or len(task.shapes) > 1 or schema.clahe:
             return
-        for wide, dtype in enumerate(map(np.dtype, ("float32", "float64"))):
+        for dtype, suffix in ((np.dtype("float32"), ""), (np.dtype("float64"), "_f64")):
             if runner.engine == "native":
-                call: tuple[Any, Any] = (runner.library.ek_one_f64 if wide else runner.library.ek_one, context.pointer)
+                call: tuple[Any, Any] = (runner.library[("ek_early" if early else "ek_one") + suffix], context.pointer)
             else:
-                call = (lambda wide, x: context.stepwise(x, wide), wide)
+                call = (lambda mode, x: context.stepwise(x, mode), runner.mode(dtype, early))
             for batch in ((1,), ()):
                 self.table[batch + schema.shapes[0], dtype] = (*call, context.y.reshape(batch + task.shapes[0]))
 
@@ -44,6 +45,7 @@ class Model:
         self.schema, self.task, self.runner = schema, task, runner
         self.classes = np.array(task.classes)
         self._shortcuts = _Shortcuts(runner, schema, task)
+        self._early_shortcuts = _Shortcuts(runner, schema, task, early=True)
 
     @property
     def engine(self) -> str | None:
@@ -55,18 +57,29 @@ class Model:
             function, context, y = shortcut
             if not function(context, x.tobytes()):
                 return y.copy()
-        rows, batched = flatten(x, self.schema)
-        outputs, refused = self.runner.run(rows)
+        return self.answer(*self._rows(x))
+
+    def predict(self, x: Any) -> Any:
+        """Class labels; for a model without classes, its values. A vote stops once its label is certain."""
+        if not self.task.classes:
+            return self(x)
+        if type(x) is ndarray and (shortcut := self._early_shortcuts.table.get((x.shape, x.dtype))):
+            function, context, y = shortcut
+            if not function(context, x.tobytes()):
+                return self.classes[self.task.decide(y)]
+        return self.classes[self.task.decide(self.answer(*self._rows(x), early=True))]
+
+    def _rows(self, x: Any) -> tuple[ndarray, bool]:
+        return flatten(opened(x, self.schema.shapes[0]) if self.schema.image else x, self.schema)
+
+    def answer(self, rows: ndarray, batched: bool, early: bool = False) -> Any:
+        """The outputs for what `flatten` gives."""
+        outputs, refused = self.runner.run(rows, early)
         if refused.any():
             at = int(refused.argmax())
             raise InputError(f"no answer for {f'sample {at}' if batched else 'the sample'}: {self.refusal(rows[at])}")
         parts = split(outputs if batched else outputs[0], self.task.shapes)
         return parts[0] if len(parts) == 1 else parts
-
-    def predict(self, x: Any) -> Any:
-        """Class labels; for a model without classes, its values."""
-        outputs = self(x)
-        return self.classes[self.task.decide(outputs)] if self.task.classes else outputs
 
     def stream(self) -> Stream:
         """For a model of windows: takes one row at a time."""

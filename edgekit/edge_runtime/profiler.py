@@ -116,6 +116,21 @@ def layer_times(model: Model, rows: np.ndarray) -> list[dict[str, Any]]:
     ]
 
 
+def early_exit_times(model: Model, rows: np.ndarray, seconds: float = 10) -> dict[str, float]:
+    """Of a vote's `predict`, beside the full vote. Each sample counts with the least of up to five calls."""
+    times, deadline = [], time.perf_counter() + seconds
+    for x in (as_inputs(row, model.schema) for row in rows):
+        first = [_timed_calls(call, [x], 1)[0] for call in (model.predict, model)]
+        repeats = 4 * (first[1] < 5e6)
+        again = (_timed_calls(call, itertools.repeat(x), repeats) for call in (model.predict, model))
+        times.append([min([own, *more]) / 1000 for own, more in zip(first, again, strict=True)])
+        if time.perf_counter() > deadline:
+            break
+    early, full = np.array(times).T
+    worst = max(early.max(), full.mean())  # even if these samples all stop early, another may not
+    return {"mean_us": float(early.mean()), "full_us": float(full.mean()), "worst_us": float(worst)}
+
+
 def _litert_stages(model: Model, rows: np.ndarray) -> dict[str, float]:
     context, clock = model.runner.context(), time.perf_counter_ns
     runs, deadline = [], time.perf_counter() + 0.3
@@ -185,5 +200,6 @@ def profile(paths: Sequence[Path], data: Path | None = None, seconds: float = 1.
         result |= {"level": model.runner.level, "inputs": "given" if data else "synthetic"} | distribution(microseconds)
         result |= _cold_start(path, engine, rows[0]) | {"throughput": _throughput(path, engine, rows, result["p50_us"])}
         result |= {"layers": layers, "stages": stage_times(layers) or _litert_stages(model, rows)}
+        result |= {"early_exit": early_exit_times(model, rows)} if model.runner.program.voters else {}
         results.append(result | {"machine": machine.state()})
     return results

@@ -16,6 +16,7 @@ from edgekit.formats.bundle import Engine, Library, Program, Slot
 from edgekit.formats.schema import join
 
 _MIN_ROWS_PER_THREAD = 64
+WIDE, EARLY = 1, 2  # the bits of a mode, as in model.h
 
 
 def runnable(program: Program) -> list[Library]:
@@ -31,7 +32,13 @@ class Runner:
     """With no `engine` the networks are skipped, which leaves the preprocessing and its input checks."""
 
     def __init__(
-        self, program: Program, engine: Engine | None, locate: Callable[[str], Path], outputs: int, threads: int = 1
+        self,
+        program: Program,
+        engine: Engine | None,
+        locate: Callable[[str], Path],
+        outputs: int,
+        threads: int = 1,
+        bind: Callable[..., Callable[[], None]] = litert.bind,
     ) -> None:
         libraries = runnable(program)
         if not libraries:
@@ -40,7 +47,7 @@ class Runner:
                 f"this bundle has code for {built}, not for {host_platform()}; convert it again with --device"
             )
         self.program, self.engine, self.outputs, self.threads = program, engine, outputs, threads
-        self.level = libraries[0].level
+        self.level, self.bind = libraries[0].level, bind
         files = [network.tflite for network in program.networks if engine == "litert"]
         self.tflites = [(tflite, locate(tflite.path).read_bytes()) for tflite in files if tflite]
         try:
@@ -55,28 +62,38 @@ class Runner:
             self._local.context = Context(self)
         return self._local.context
 
-    def run(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The outputs of float32 or float64 rows, and which rows the pipeline refuses."""
-        rows = np.ascontiguousarray(rows)
+    def mode(self, dtype: np.dtype[Any], early: bool = False) -> int:
+        return WIDE * bool(dtype == np.float64) | EARLY * bool(early and self.program.voters)
+
+    def run(self, rows: np.ndarray, early: bool = False) -> tuple[np.ndarray, np.ndarray]:
+        """The outputs of float32 or float64 rows, and which rows the pipeline refuses.
+
+        With `early`, a vote gives only as many of its votes as decide the class.
+        """
+        rows, mode = np.ascontiguousarray(rows), self.mode(rows.dtype, early)
         y, refused = np.empty((len(rows), self.outputs), np.float32), np.empty(len(rows), bool)
         shares = min(self.threads, len(rows) // _MIN_ROWS_PER_THREAD) if self.engine == "native" else 1
         if shares > 1:
             from concurrent.futures import ThreadPoolExecutor
 
             with ThreadPoolExecutor(shares) as pool:
-                list(pool.map(self._run, *(np.array_split(array, shares) for array in (rows, y, refused))))
+                list(
+                    pool.map(
+                        self._run, *(np.array_split(array, shares) for array in (rows, y, refused)), [mode] * shares
+                    )
+                )
         else:
-            self._run(rows, y, refused)
+            self._run(rows, y, refused, mode)
         return y, refused
 
-    def _run(self, rows: np.ndarray, y: np.ndarray, refused: np.ndarray) -> None:
-        context, wide = self.context(), int(rows.dtype == np.float64)
+    def _run(self, rows: np.ndarray, y: np.ndarray, refused: np.ndarray, mode: int) -> None:
+        context = self.context()
         if self.engine == "native":
             count = ctypes.c_size_t(len(rows))
-            self.library.ek_batch(context.pointer, _pointer(rows), wide, count, _pointer(y), _pointer(refused))
+            self.library.ek_batch(context.pointer, _pointer(rows), mode, count, _pointer(y), _pointer(refused))
             return
         for i, row in enumerate(rows):
-            refused[i] = context.stepwise(row.tobytes(), wide)
+            refused[i] = context.stepwise(row.tobytes(), mode)
             y[i] = context.y
 
     def trace(self, rows: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -90,7 +107,7 @@ class Runner:
             seen[network][end].append(join([(view.astype(np.float32) - s.zero) * (s.scale or 1) for view, s in pairs]))
 
         for row in rows:
-            context.stepwise(row.tobytes(), int(rows.dtype == np.float64), watch)
+            context.stepwise(row.tobytes(), self.mode(rows.dtype), watch)
         return [(np.concatenate(inputs), np.concatenate(outputs)) for inputs, outputs in seen]
 
 
@@ -113,7 +130,7 @@ class Context:
     def _network(self, runner: Runner, index: int) -> Callable[[], Any]:
         inputs, outputs = self.ends[index]
         if runner.engine == "litert":
-            return litert.bind(*runner.tflites[index], inputs, outputs, runner.threads)
+            return runner.bind(*runner.tflites[index], inputs, outputs, runner.threads)
         if runner.engine == "native":
             return lambda: self._step(self.pointer, 2 * index + 1, None, 0, None)
 
@@ -123,18 +140,18 @@ class Context:
 
         return skip
 
-    def stepwise(self, x: bytes, wide: int, watch: Callable[[int, int], None] | None = None) -> int:
-        """Run one sample into `y`; 1 if it is refused."""
+    def stepwise(self, x: bytes, mode: int, watch: Callable[[int, int], None] | None = None) -> bool:
+        """Run one sample into `y`, and tell whether it is refused."""
         step, pointer, y = self._step, self.pointer, self._y_pointer
         for i, network in enumerate(self._networks):
-            if step(pointer, 2 * i, x, wide, y):
-                return 1
+            if status := step(pointer, 2 * i, x, mode, y):
+                return status == 1
             if watch:
                 watch(i, 0)
             network()
             if watch:
                 watch(i, 1)
-        return step(pointer, 2 * len(self._networks), x, wide, y)
+        return step(pointer, 2 * len(self._networks), x, mode, y) == 1
 
     def from_network(self) -> None:
         """Run a lone network on the inputs that are in place, and what follows it."""

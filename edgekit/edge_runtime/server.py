@@ -63,7 +63,7 @@ def _predict(model: Model, body: bytes) -> dict[str, Any]:
         raise InputError('the body should be JSON such as {"inputs": [...]}') from None
     if isinstance(x, list) and x and all(isinstance(row, dict) for row in x):
         x = np.concatenate([flatten(row, replace(model.schema, shapes=((model.schema.width,),)))[0] for row in x])
-    outputs = model(x)
+    outputs = model.answer(*flatten(x, model.schema))  # not model(x), which would open a path that a client names
     labels = model.classes[model.task.decide(outputs)].tolist() if model.task.classes else None
     return {
         "outputs": [y.tolist() for y in outputs] if isinstance(outputs, list) else np.asarray(outputs).tolist(),

@@ -14,6 +14,7 @@ from edgekit.edge_runtime import answers
 from edgekit.edge_runtime.model import Model
 from edgekit.errors import InputError, listing
 from edgekit.formats import images
+from edgekit.formats.arrays import flatten
 from edgekit.formats.samples import table_batches
 from edgekit.formats.schema import Column, Schema
 from edgekit.formats.table import table_from_bytes
@@ -52,7 +53,7 @@ def _upload(schema: Schema) -> dict[str, str] | None:
 def render(model: Model, name: str, form: Mapping[str, str], result: Result | None = None, error: str = "") -> str:
     fields = [(column, form.get(str(i), "")) for i, column in enumerate(_form_columns(model.schema))]
     values = {"fields": fields, "upload": _upload(model.schema), "shapes": ", ".join(map(str, model.schema.shapes))}
-    return pages.render("serve", name=name, result=result, error=error, **values)
+    return pages.render("serve", name=name, result=result, error=error, notice=model.task.notice, **values)
 
 
 def _single(model: Model, outputs: np.ndarray, lines: Sequence[str] = ()) -> Result:
@@ -83,15 +84,15 @@ def answer_form(model: Model, form: Mapping[str, str]) -> Result:
 
 
 def _answer_image(model: Model, name: str, content: bytes) -> Result:
-    pixels = images.decode(content, name, model.schema.shapes[0])
-    result = _single(model, np.ravel(model(pixels)), [name])
+    rows, _ = flatten(images.decode(content, name, model.schema.shapes[0]), model.schema)
+    result = _single(model, np.ravel(model.answer(rows, False)), [name])
     program, classes = model.runner.program, model.task.classes
     if not 1 < program.members == len(program.networks):
         return result
     votes = []
-    for i, (_, (y,)) in enumerate(model.runner.trace(pixels.reshape(1, -1)), 1):
-        shares = np.r_[1 - y, y] if len(y) == 1 else y
-        votes.append((str(i), str(classes[shares.argmax()]), f"{shares.max():.1%}"))
+    for i, (_, (y,)) in enumerate(model.runner.trace(rows)):
+        shares, voter = np.r_[1 - y, y] if len(y) == 1 else y, program.voters[i] if program.voters else str(i + 1)
+        votes.append((voter, str(classes[shares.argmax()]), f"{shares.max():.1%}"))
     return replace(result, tables=[*result.tables, [("Member", "Vote", "Its probability"), *votes]])
 
 

@@ -6,11 +6,14 @@ from typing import Any
 import numpy as np
 
 from edgekit.errors import InputError, listing
+from edgekit.formats import images
 from edgekit.formats.schema import UNSEEN, Column, Schema, Shape, join, match_labels
 
 
 def flatten(x: Any, schema: Schema) -> tuple[np.ndarray, bool]:
     """float32 or float64 rows, one per sample, and whether `x` had a batch axis."""
+    if schema.image and (pictures := _pictures(x, schema)):
+        return pictures
     given = [x] if len(schema.shapes) == 1 else x
     if not isinstance(given, list | tuple) or len(given) != len(schema.shapes):
         raise InputError(f"the model has {len(schema.shapes)} inputs: pass a list with shapes {schema.shapes}")
@@ -23,6 +26,21 @@ def flatten(x: Any, schema: Schema) -> tuple[np.ndarray, bool]:
         raise InputError(f"the inputs differ in their number of samples: {listing(p.shape for p in parts)}")
     batched = bool(leading.pop())
     return join(parts if batched else [part[None] for part in parts]), batched
+
+
+def _pictures(x: Any, schema: Schema) -> tuple[np.ndarray, bool] | None:
+    """Resized and equalized as in training. None for an array that needs neither, or that is no picture."""
+    (shape,), array = schema.shapes, x if getattr(x, "dtype", None) in (np.uint8, np.uint16) else _numeric(x, ())
+    array = np.asarray(array)
+    fits = array.shape[-3:] == shape or (shape[2] == 1 and array.shape[-2:] == shape[:2])
+    if (fits and schema.clahe is None) or not array.size:
+        return None
+    grey = array.ndim == 2 and min(array.shape) > 4 and array.shape[1] != schema.size
+    if not grey and not (array.ndim in (3, 4) and array.shape[-1] in (1, 3, 4)):
+        _batch_shape(array, shape)
+        array = array[..., 0]  # a needless last axis
+    batch = array if array.ndim == 4 else [array]
+    return join([np.array([images.prepare(one, shape, schema.clahe) for one in batch], np.float32)]), array.ndim == 4
 
 
 def _batch_shape(part: np.ndarray, shape: Shape) -> Shape:

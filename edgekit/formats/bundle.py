@@ -84,6 +84,7 @@ class Program:
     native: bool  # whether the libraries can run the networks themselves
     operations: tuple[Operation, ...]
     members: int
+    voters: tuple[str, ...] = ()  # the members' names, in the order of a vote that can stop early
 
     @property
     def engines(self) -> tuple[Engine, ...]:
@@ -116,6 +117,7 @@ class Candidate:
     figures: tuple[Figure, ...] = ()
     rejected: str = ""  # why; empty if it passed
     chosen: bool = False
+    compressed_bytes: int | None = None  # by zlib, which shows what pruning saves in transfer
 
     @property
     def passed(self) -> bool:
@@ -146,4 +148,4 @@ class Manifest:
         return next(candidate for candidate in self.candidates if candidate.chosen)
 
 
-BUNDLE = Format("bundle", "manifest.json", 1, Manifest, unlisted=(TUNING_FILE,))
+BUNDLE = Format("bundle", "manifest.json", 2, Manifest, unlisted=(TUNING_FILE,))

@@ -1,13 +1,13 @@
 """The run folder: one trained pipeline in a form that outlives library upgrades, or a group of them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from edgekit.formats.folder import Format
 from edgekit.formats.preprocessing import Preprocessing
-from edgekit.formats.schema import Schema, Task
+from edgekit.formats.schema import Schema, Task, Vote
 
 DATA_FILE = "data.npz"
 
@@ -20,6 +20,7 @@ class StoredMember:
     network: str | None = None
     head_preprocessing: Preprocessing | None = None
     trees: str | None = None
+    name: str = ""  # in a vote
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,8 @@ class StoredPipeline:
     schema: Schema
     task: Task
     members: tuple[StoredMember, ...]
+    vote: Vote = field(default_factory=Vote)
+    check_data: str = "held-back samples"
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,7 @@ class Trace:
     """What one member's source computed on the check samples, as flat rows."""
 
     outputs: np.ndarray
-    network_inputs: np.ndarray | None = None
+    network_inputs: np.ndarray | None = None  # behind preprocessing
     network_outputs: np.ndarray | None = None
 
 
@@ -68,7 +71,9 @@ class Evidence:
                 Trace(file[f"outputs_{i}"], file.get(f"network_inputs_{i}"), file.get(f"network_outputs_{i}"))
                 for i in range(members)
             )
-            return Evidence(file["calibration"], file["check"], file.get("truth"), traces, file.get("families"))
+            stored = (file["calibration"], file["check"])
+            calibration, check = (x.astype(np.float32) if x.dtype == np.uint8 else x for x in stored)
+            return Evidence(calibration, check, file.get("truth"), traces, file.get("families"))
 
 
-RUN = Format("run folder", "run.json", 1, Run)
+RUN = Format("run folder", "run.json", 2, Run)

@@ -111,7 +111,7 @@ def _image_batches(path: Path, schema: Schema, labelled: bool) -> Iterator[Batch
     for file in images.list_images(path):
         label = images.class_of(file, path) if labelled else ""
         try:
-            batch = array_batch(images.decode(file.read_bytes(), str(file), schema.shapes[0]), None, schema)
+            batch = array_batch(images.read(file, schema.shapes[0]), None, schema)
             batch = replace(batch, labels=np.array([label]) if label else None)
         except InputError as error:
             nothing = np.empty(0, np.intp)

@@ -38,6 +38,7 @@ class Schema:
     image: bool = False  # samples are pixels from 0 to 255, so image files can be read
     quantization: tuple[tuple[float, ...], ...] = ()  # (scale, zero) of each input, where it may also come as int8
     flows: bool = False  # rows are network flows, whose columns go by several names
+    clahe: float | None = None  # the clip limit with which an image's local contrast is equalized first
 
     @property
     def size(self) -> int:
@@ -64,6 +65,7 @@ class Task:
     threshold: float = 0.5  # with two classes, the second wins above this probability
     max_fpr: float | None = None  # the false-positive rate that the threshold was chosen for
     negatives: tuple[Label, ...] = ()  # if given, labels that mean the first of two classes; all others mean the second
+    notice: str = ""  # a caution that goes wherever the answers are shown
 
     @property
     def size(self) -> int:
@@ -116,6 +118,26 @@ class Task:
                 f"({listing(self.classes)})"
             )
         return indices[inverse]
+
+
+@dataclass(frozen=True)
+class Vote:
+    """Each member casts its weight: `softness` of it spread by its probabilities, the rest for its label."""
+
+    weights: tuple[float, ...] = ()  # equal by default
+    softness: float = 0.0  # a little of it lets probabilities decide only the ties
+
+    @property
+    def name(self) -> str:
+        return "weighted " * bool(self.weights) + ("soft" if self.softness == 1 else "majority") + " vote"
+
+    def shares(self, scores: Sequence[np.ndarray]) -> np.ndarray:
+        """The outputs of a lone member, or each class's share. A single score is the second class's probability."""
+        if len(scores) == 1:
+            return scores[0]
+        spread = np.array([y if y.shape[1] > 1 else np.hstack([1 - y, y]) for y in scores], float)
+        cast = self.softness * spread + (1 - self.softness) * np.eye(spread.shape[2])[spread.argmax(axis=2)]
+        return np.average(cast, axis=0, weights=self.weights or None)
 
 
 def follows(step: Any, period: float) -> Any:

@@ -26,3 +26,11 @@ def operator_names(content: bytes) -> list[str]:
     """Each once, in the order of their first use."""
     model = parse(content)
     return list(dict.fromkeys(operator_name(model, op) for graph in model.subgraphs for op in graph.operators or ()))
+
+
+def serialize(model: Any) -> bytes:
+    import flatbuffers
+
+    builder = flatbuffers.Builder(1024)
+    builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
+    return bytes(builder.Output())

@@ -82,3 +82,11 @@ def scores(task: Task, outputs: np.ndarray, truth: np.ndarray) -> dict[str, Any]
         "classes": list(task.classes),
         "confusion": matrix.tolist(),
     }
+
+
+def with_intervals(result: dict[str, Any]) -> dict[str, Any]:
+    """`scores`, with the accuracy and each class's recall as (value, low, high) at 95%."""
+    matrix = np.array(result["confusion"])
+    counts = [(matrix.trace(), matrix.sum()), *zip(matrix.diagonal(), matrix.sum(axis=1), strict=True)]
+    accuracy, *recalls = ([float(hits / max(n, 1)), *wilson(int(hits), int(n))] for hits, n in counts)
+    return result | {"intervals": {"accuracy": accuracy, "recall": recalls}}

@@ -6,7 +6,7 @@ import numpy as np
 
 from edgekit.report import pages
 from edgekit.report.charts import Axis, Series, chart
-from edgekit.report.words import Rows, duration, run_name, size
+from edgekit.report.words import Rows, duration, early_exit, run_name, size
 
 Results = list[dict[str, Any]]
 _NOISY = 0.1
@@ -21,6 +21,7 @@ def conditions(results: Results) -> list[str]:
         *([] if temperature is None else [f"{temperature:.0f} C"]),
     ]
     lines = [f"Measured on {', '.join(facts)}, with {results[0]['inputs']} inputs, calling from Python."]
+    lines += [f"{run_name(result)}: {early_exit(result['early_exit'])}" for result in results if "early_exit" in result]
     if machine["throttling"] is not None:
         lines.append(f"Throttling: {', '.join(machine['throttling']) or 'none'}.")
     if noisy := [run_name(result) for result in results if result["noise"] > _NOISY]:

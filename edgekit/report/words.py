@@ -48,21 +48,14 @@ def outcome(candidate: Candidate) -> str:
 
 
 def candidate_table(manifest: Manifest) -> Rows:
-    board = manifest.device.flash_bytes is not None
-    rows: Rows = [
-        (
-            "Candidate",
-            *(("Flash", "RAM") if board else ("Size",)),
-            f"Latency ({manifest.timing})",
-            "Agreement",
-            "Result",
-        )
+    sizes = {"Size": "size_bytes", "Compressed": "compressed_bytes"}
+    if manifest.device.flash_bytes is not None:
+        sizes = {"Flash": "size_bytes", "RAM": "ram_bytes"}
+    rows = [
+        (c.name, *(size(getattr(c, key)) for key in sizes.values()), duration(c.latency_us), agreement(c), outcome(c))
+        for c in manifest.candidates
     ]
-    for c in manifest.candidates:
-        rows.append(
-            (c.name, size(c.size_bytes), *[size(c.ram_bytes)] * board, duration(c.latency_us), agreement(c), outcome(c))
-        )
-    return rows
+    return [("Candidate", *sizes, f"Latency ({manifest.timing})", "Agreement", "Result"), *rows]
 
 
 def _score(value: float | None) -> str:
@@ -85,6 +78,14 @@ def confusion_table(test: dict[str, Any]) -> Rows:
     names = list(map(str, test["classes"]))
     rows = [(name, *map(str, row)) for name, row in zip(names, test["confusion"], strict=True)]
     return [("True \\ predicted", *names), *rows]
+
+
+def _interval_table(results: dict[str, dict[str, Any]]) -> Rows:
+    rows: Rows = [("Model", "Accuracy", *map(str, next(iter(results.values()))["classes"]))]
+    for name, own in results.items():
+        cells = [own["intervals"]["accuracy"], *own["intervals"]["recall"]]
+        rows.append((name, *(f"{value:.1%} ({low:.0%} to {high:.0%})" for value, low, high in cells)))
+    return rows
 
 
 def training_tables(metrics: dict[str, Any]) -> list[tuple[str, Rows]]:
@@ -117,7 +118,12 @@ def training_tables(metrics: dict[str, Any]) -> list[tuple[str, Rows]]:
             for name, own in families.items()
         ]
         tables.append(("Detection rate by attack family", [("Family", "Samples", *detectors), *rows]))
-    if "confusion" in metrics["test"]:
+    if "intervals" in metrics["test"]:
+        tables.append(("Accuracy and recall, with 95% intervals", _interval_table(sets)))
+        tables += [(f"Confusion matrix: {name}", confusion_table(own)) for name, own in sets.items()]
+        if conflicts := metrics["duplicates"]["conflicts"]:
+            tables.append(("The same photograph under two labels", [("Image", "Its twin"), *map(tuple, conflicts)]))
+    elif "confusion" in metrics["test"]:
         tables.append(("Confusion matrix", confusion_table(metrics["test"])))
     return tables
 
@@ -128,6 +134,11 @@ def figure_table(candidate: Candidate) -> Rows:
         interval, result = " to ".join(amount(f, end) for end in f.interval), "passed" if f.passed else "failed"
         rows.append((f.name, amount(f, f.value), interval, f"{f.samples:,}", amount(f, f.limit), result))
     return rows
+
+
+def early_exit(times: dict[str, float]) -> str:
+    mean, full, worst = (duration(times[f"{key}_us"]) for key in ("mean", "full", "worst"))
+    return f"With early exit a label takes {mean} on average and {worst} at worst; the full vote takes {full}."
 
 
 def run_name(result: dict[str, Any]) -> str:

@@ -34,13 +34,5 @@ class Original:
             return Trace(chain.answers(self.head, rows, () if self.coded else schema.columns))
         features, declared = self.features(rows, schema), shapes or [x.shape[1:] for x in self.network.inputs]
         embedding = join(networks.answers(self.network, split(features, declared)))
-        return Trace(chain.answers(self.head, embedding) if self.head else embedding, features, embedding)
-
-
-def vote_shares(traces: Sequence[Trace]) -> np.ndarray:
-    """The outputs of the whole pipeline: those of a lone member, or each class's share of the votes."""
-    if len(traces) == 1:
-        return traces[0].outputs
-    scores = [trace.outputs for trace in traces]
-    votes = [y.argmax(axis=1) if y.shape[1] > 1 else (y[:, 0] > 0.5).astype(int) for y in scores]
-    return np.eye(max(2, scores[0].shape[1]))[votes].mean(axis=0)
+        outputs = chain.answers(self.head, embedding) if self.head else embedding
+        return Trace(outputs, features if self.front else None, embedding)

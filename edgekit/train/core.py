@@ -20,6 +20,7 @@ from edgekit.quiet import import_keras
 log = logging.getLogger(__name__)
 History = dict[str, list[float]]
 _PROGRESS_LINES = 20
+_VALIDATION_VALUES = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Schedule:
 @dataclass(frozen=True)
 class Examples:
     x: np.ndarray
-    y: np.ndarray  # 0 or 1
+    y: np.ndarray  # 0 or 1, or a row of probabilities
     weights: np.ndarray
 
     @staticmethod
@@ -45,7 +46,8 @@ class Examples:
         return Examples(x, y, (len(y) / np.count_nonzero(counts) / counts[y]).astype(np.float32))
 
     def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        return self.x.astype(np.float32, copy=False), self.y.astype(np.float32)[:, None], self.weights
+        x = self.x if self.x.dtype == np.uint8 else self.x.astype(np.float32, copy=False)  # pixels stay small
+        return x, self.y.astype(np.float32).reshape(len(x), -1), self.weights
 
 
 @contextlib.contextmanager
@@ -58,7 +60,8 @@ def checkpoints_for(output: Path) -> Iterator[Path]:
 
 def compiled(model: Any, learning_rate: Any) -> Any:
     keras = import_keras()
-    model.compile(keras.optimizers.Adam(learning_rate), "binary_crossentropy", jit_compile=False)
+    loss = "binary_crossentropy" if model.outputs[0].shape[-1] == 1 else "categorical_crossentropy"
+    model.compile(keras.optimizers.Adam(learning_rate), loss, jit_compile=False)
     model.optimizer.build(model.trainable_variables)
     return model
 
@@ -166,7 +169,7 @@ def fit(
             epochs=schedule.epochs,
             steps_per_epoch=steps,
             validation_data=validation.arrays(),
-            validation_batch_size=2048,
+            validation_batch_size=min(2048, 1 + _VALIDATION_VALUES // validation.x[0].size),
             callbacks=[keras.callbacks.LambdaCallback(on_epoch_end=progress.after_epoch)],
             shuffle=False,
             verbose=0,

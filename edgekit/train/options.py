@@ -47,5 +47,21 @@ class TrifusionOptions(DetectorOptions):
     features: int = option(25, "How many columns to select.", least=2)
 
 
+@dataclass(frozen=True)
+class MpoxOptions:
+    members: str = option("resnet50,vgg16,mobilenet,inceptionv3,xception", "The networks that vote.")
+    alpha: float = option(1.0, "MobileNet's width: 0.25, 0.5, 0.75 or 1.", least=0.05)
+    vote: Literal["hard", "soft", "weighted"] = option("hard", "By labels, by probabilities, or by weighted labels.")
+    distill: Literal["none", "mobilenet"] = option("none", "Train this one network on the vote's answers.")
+    per_class: int = option(1200, "Augment each class of the training set to about this many images.", least=1)
+    epochs: int = option(30, "At most, with the backbones frozen.", least=1)
+    fine_tune: int = option(0, "Then at most this many epochs of the whole networks.")
+    size: int = option(224, "Images are resized to this many pixels each way.", least=32)
+    clahe: float = option(2.0, "The clip limit of contrast equalization; 0 turns it off.")
+    protocol: Literal["default", "paper"] = option("default", "The paper splits after augmenting.")
+    fold: int = option(0, "Which fifth of the images is the test set, from 0 to 4.")
+    seed: int = option(0, "Of the split and of training.")
+
+
 def names_in(text: str) -> list[str]:
     return [name.strip() for name in text.split(",") if name.strip()]

@@ -1,20 +1,22 @@
 """Write a trained pipeline, with its report and the evidence that converting it needs, as a run folder."""
 
 import json
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from edgekit.formats.run_folder import DATA_FILE, RUN, Evidence, Run, StoredMember, StoredPipeline
-from edgekit.formats.schema import Schema, Task
+from edgekit.formats.schema import Schema, Task, Vote
 from edgekit.report import training
 from edgekit.report.metrics import scores
 from edgekit.sources import chain
 from edgekit.sources.original import Original
 
 _CALIBRATION_SAMPLES = 300
+_CALIBRATION_VALUES = 200_000  # small samples come in greater number, for fine-tuning
 _CHECK_SAMPLES = 20_000
 _ROWS_AT_ONCE = 100_000
 
@@ -49,57 +51,66 @@ class Splits:
 class Trained:
     schema: Schema
     task: Task
-    original: Original
+    members: Sequence[Original]
+    vote: Vote = field(default_factory=Vote)
 
     def outputs(self, part: Part) -> np.ndarray:
-        return np.concatenate([self.original.trace(rows, self.schema).outputs for rows in part.pieces()])
+        return self.vote.shares(
+            [np.concatenate([m.trace(rows, self.schema).outputs for rows in part.pieces()]) for m in self.members]
+        )
 
     def score(self, part: Part) -> dict[str, Any]:
         return scores(self.task, self.outputs(part), part.y)
 
 
-def _store(trained: Trained, folder: Path) -> StoredMember:
-    original, width = trained.original, trained.schema.width
+def _store(original: Original, width: int, folder: Path, suffix: str) -> StoredMember:
     fields: dict[str, Any] = {}
     if original.network is not None:
-        original.network.save(folder / "network.keras")
-        fields |= {"network": "network.keras", "preprocessing": chain.lower_preprocessing(original.front, width)}
+        original.network.save(folder / f"network{suffix}.keras")
+        fields |= {"network": f"network{suffix}.keras", "name": original.network.name if suffix else ""}
+        fields |= {"preprocessing": chain.lower_preprocessing(original.front, width)} if original.front else {}
         width = original.network.outputs[0].shape[-1]
     if original.head:
         head, _ = chain.lower_head(original.head, width)
-        head.trees.save(folder / "trees.npz")
-        fields |= {"trees": "trees.npz", "head_preprocessing": head.preprocessing}
+        head.trees.save(folder / f"trees{suffix}.npz")
+        fields |= {"trees": f"trees{suffix}.npz", "head_preprocessing": head.preprocessing}
     return StoredMember(**fields)
 
 
-def _write_data(folder: Path, trained: Trained, splits: Splits, labelled: bool) -> None:
+def write_pipeline(
+    folder: Path, trained: Trained, splits: Splits, labelled: bool = True, check_data: str = "held-back samples"
+) -> StoredPipeline:
     """Calibration samples come from training and check samples from validation; the test set is neither."""
+    folder.mkdir(parents=True, exist_ok=True)
+    schema, members = trained.schema, trained.members
     check = splits.validation if trained.task.max_fpr is not None else splits.validation.draw(_CHECK_SAMPLES)
-    trace, calibration = trained.original.trace(check.x, trained.schema), splits.train.draw(_CALIBRATION_SAMPLES)
+    traces = tuple(member.trace(check.x, schema) for member in members)
+    calibration = splits.train.draw(max(_CALIBRATION_SAMPLES, _CALIBRATION_VALUES // schema.size))
     families = None if check.families is None else check.families.astype(str)
-    Evidence(calibration.x, check.x, check.y if labelled else None, (trace,), families).save(folder / DATA_FILE)
+    Evidence(calibration.x, check.x, check.y if labelled else None, traces, families).save(folder / DATA_FILE)
     if labelled:
-        np.savez_compressed(
-            folder / "test.npz", x=splits.test.x.reshape(-1, *trained.schema.shapes[0]), y=splits.test.y
-        )
+        np.savez_compressed(folder / "test.npz", x=splits.test.x.reshape(-1, *schema.shapes[0]), y=splits.test.y)
+    stored = (_store(m, schema.width, folder, f"_{i}" * (len(members) > 1)) for i, m in enumerate(members))
+    return StoredPipeline(schema, trained.task, tuple(stored), trained.vote, check_data)
 
 
-def write_run(
+def write_index(
     folder: Path,
     name: str,
     recipe: str,
     metrics: dict[str, Any],
-    trained: Trained | None = None,
-    splits: Splits | None = None,
+    pipeline: StoredPipeline | None = None,
+    charts: Sequence[dict[str, Any]] = (),
 ) -> None:
-    """Run folders that are already inside `folder` become its parts."""
-    folder.mkdir(parents=True, exist_ok=True)
-    pipeline = score = truth = None
-    if trained and splits:
-        _write_data(folder, trained, splits, labelled=bool(metrics["test"]))
-        pipeline = StoredPipeline(trained.schema, trained.task, (_store(trained, folder),))
-        score, truth = trained.outputs(splits.test)[:, -1], splits.test.y
+    """Call last. Run folders that are already inside `folder` become its parts."""
     (folder / "metrics.json").write_text(json.dumps(metrics, indent=1) + "\n", encoding="utf-8")
-    (folder / "report.html").write_text(training.page(name, metrics, score, truth), encoding="utf-8")
+    (folder / "report.html").write_text(training.page(name, metrics, charts), encoding="utf-8")
     parts = sorted(path.parent.relative_to(folder).as_posix() for path in folder.glob(f"*/*/{RUN.index}"))
     RUN.write_index(folder, Run(recipe, pipeline, tuple(parts)))
+
+
+def write_run(folder: Path, name: str, recipe: str, metrics: dict[str, Any], trained: Trained, splits: Splits) -> None:
+    """Of a model of two classes."""
+    pipeline = write_pipeline(folder, trained, splits, labelled=bool(metrics["test"]))
+    charts = training.binary_curves(trained.outputs(splits.test)[:, -1], splits.test.y)
+    write_index(folder, name, recipe, metrics, pipeline, charts)

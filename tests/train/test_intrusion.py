@@ -130,7 +130,7 @@ def test_no_test_row_or_copy_of_one_reaches_a_fitted_step(tmp_path, monkeypatch,
     def train_network(name, build, paper, data, *_):
         prepared.append(data)
         seen.extend([data.splits.train.x, data.splits.validation.x])
-        return detectors.Detector(detectors.Trained(None, None, detectors.Original()), data, 0, {})
+        return detectors.Detector(detectors.Trained(None, None, [detectors.Original()]), data, 0, {})
 
     monkeypatch.setattr(detectors, "train_network", train_network)
     flows, others = unsw(0), cic(0)

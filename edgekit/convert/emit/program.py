@@ -16,9 +16,11 @@ from edgekit.convert.ir import Graph, Member, Pipeline, Tensor
 from edgekit.device_profiles.targets import Level
 from edgekit.formats.bundle import Network, Operation, Program, Slot
 from edgekit.formats.preprocessing import Preprocessing
+from edgekit.formats.schema import Vote
 from edgekit.sources.chain import Head
 
 EMITTERS = {"packed": emit_packed, "m2cgen": emit_m2cgen}
+_ROUNDING = 1e-5  # of all votes: more than float32 sums can be off by
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ def _prepare_raw(w: Writer, preprocessing: Preprocessing, start: int, size: int,
         f"((const {C_TYPES[dtype]} *)x + {start}, {y})"
         for dtype in ("float64", "float32")
     )
-    w.line(f"if (MODEL_FLOAT64 && wide ? {wide}\n                          : {narrow}) return 1;")
+    w.line(f"if (MODEL_IS_WIDE(mode) ? {wide}\n                        : {narrow}) return 1;")
 
 
 def _network(w: Writer, pipeline: Pipeline, member: Member, graph: Graph, precision: str | None) -> tuple[Tensor, ...]:
@@ -90,19 +92,30 @@ def _head(w: Writer, pipeline: Pipeline, head: Head, embedding: tuple[Tensor, ..
     return scores
 
 
+def _cast_vote(w: Writer, pipeline: Pipeline, index: int, scores: Tensor) -> None:
+    vote = pipeline.vote
+    weights = vote.weights or (1.0,) * len(pipeline.members)
+    if index == 0:
+        w.line("memset(y, 0, MODEL_OUTPUTS * sizeof *y);")
+    firm, spread = (literal(weights[index] * share) for share in (1 - vote.softness, vote.softness))
+    w.line(f"ek_vote({w.at(scores)}, {scores.size}, {firm}, {spread}, y);")
+    if index + 1 == len(weights):
+        w.line(f"for (int i = 0; i < MODEL_OUTPUTS; i++) y[i] /= {literal(sum(weights))};")
+        return
+    rest = sum(weights[index + 1 :]) + _ROUNDING * sum(weights) * (vote != Vote())  # whole votes add up exactly
+    settled = f"mode & MODEL_EARLY && ek_settled(y, MODEL_OUTPUTS, {literal(rest)})"
+    w.line(f"if ({settled} &&\n    ek_sample_is_finite(x, MODEL_IS_WIDE(mode), MODEL_INPUTS)) return MODEL_SETTLED;")
+
+
 def _members(w: Writer, pipeline: Pipeline, precision: str | None, emitter: str) -> None:
-    voters = len(pipeline.members)
     for i, member in enumerate(pipeline.members):
         outputs = _network(w, pipeline, member, member.graph, precision) if member.graph else ()
         if member.head:
             outputs = (_head(w, pipeline, member.head, outputs, emitter),)
-        if voters == 1:
+        if len(pipeline.members) == 1:
             _gather(w, outputs, "y")
-            return
-        if i == 0:
-            w.line("memset(y, 0, MODEL_OUTPUTS * sizeof *y);")
-        w.line(f"ek_vote({w.at(outputs[0])}, {outputs[0].size}, y);")
-    w.line(f"for (int i = 0; i < MODEL_OUTPUTS; i++) y[i] /= {voters};")
+        else:
+            _cast_vote(w, pipeline, i, outputs[0])
 
 
 def emit(pipeline: Pipeline, precision: str | None, emitter: str, board: Level | None = None) -> Source:
@@ -122,6 +135,7 @@ def emit(pipeline: Pipeline, precision: str | None, emitter: str, board: Level |
         native=precision is not None or not pipeline.graphs,
         operations=tuple(Operation(op.title, op.stage, op.bytes) for op in w.operations),
         members=len(pipeline.members),
+        voters=tuple(member.name for member in pipeline.members if len(pipeline.members) > 1),
     )
     values = {"w": w, "offsets": offsets, "program": program, "schema": pipeline.schema, "task": pipeline.task}
     values |= {"stages": pipeline.describe(), "c_types": C_TYPES, "fused": board and board.has_fpu}

@@ -29,11 +29,36 @@ EK_INLINE double ek_find(double value, const double *keys, int count, double oth
     return otherwise;
 }
 
-/* Adds one member's vote. A single score is the probability of the second of two classes. */
-EK_INLINE void ek_vote(const float *scores, int count, float *votes) {
-    int best = count == 1 && scores[0] > 0.5f;
+/* The first of equal scores wins. */
+EK_INLINE int ek_best(const float *scores, int count) {
+    int best = 0;
     for (int i = 1; i < count; i++) best = scores[i] > scores[best] ? i : best;
-    votes[best] += 1.0f;
+    return best;
+}
+
+/* Adds one member's vote: `firm` for its label, and `spread` shared out by its probabilities.
+ * A single score is the probability of the second of two classes. */
+EK_INLINE void ek_vote(const float *scores, int count, float firm, float spread, float *votes) {
+    const float pair[2] = {1.0f - scores[0], scores[0]};
+    if (count == 1) scores = pair, count = 2;
+    for (int i = 0; i < count; i++) votes[i] += spread * scores[i];
+    votes[ek_best(scores, count)] += firm;
+}
+
+/* Whether no class could take the lead with `rest` more votes. */
+EK_INLINE int ek_settled(const float *votes, int count, float rest) {
+    const int best = ek_best(votes, count);
+    for (int i = 0; i < count; i++) {
+        if (i < best ? votes[i] + rest >= votes[best] : i > best && votes[i] + rest > votes[best]) return 0;
+    }
+    return 1;
+}
+
+/* A later member might refuse a sample that is not finite, so such a sample gets the full vote. */
+EK_INLINE int ek_sample_is_finite(const void *x, int wide, int count) {
+    int found = 0;
+    for (int i = 0; wide && i < count; i++) found |= !(fabsf((float)((const double *)x)[i]) <= FLT_MAX);
+    return wide ? !found : !ek_any_not_finite((const float *)x, count);
 }
 
 #endif

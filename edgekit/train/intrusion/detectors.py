@@ -145,7 +145,7 @@ def finished(original: Original, data: Prepared, options: DetectorOptions, histo
     kind, shape = ("probabilities", (2,)) if original.network is None else ("sigmoid", (1,))
     negatives = tuple(dict.fromkeys([BENIGN, "0", *names_in(options.benign)]))
     task = Task(kind, (shape,), CLASSES, max_fpr=options.max_fpr, negatives=negatives)  # type: ignore[arg-type]
-    trained, validation = Trained(data.schema, task, original), data.splits.validation
+    trained, validation = Trained(data.schema, task, [original]), data.splits.validation
     outputs = trained.outputs(validation)
     if options.max_fpr is not None:
         task = replace(task, threshold=threshold_for(outputs[validation.y == 0, -1], options.max_fpr))

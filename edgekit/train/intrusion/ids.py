@@ -143,7 +143,7 @@ def train(sources: Sequence[Path], targets: Sequence[Path], output: Path, option
         if source:
             own = prepare(source, columns, options)
             found["source"] = detectors.train_network("source", models.ids_cnn, _FIRST, own, options, checkpoints)
-            base = found["source"].trained.original.network
+            base = found["source"].trained.members[0].network
         found["target"] = detectors.train_network("target", models.ids_cnn, _FIRST, data, options, checkpoints)
         if base is not None:
             build = lambda _: models.ids_transfer(base)  # noqa: E731

@@ -186,7 +186,7 @@ class Client:
             original = Original(own.front, models.encoder_of(network))
             head = _tree_head(options.model, original.trace(train.x, own.schema).outputs, train.y, options.seed)
             original, task = replace(original, head=[head]), Task("probabilities", ((2,),), agreement.classes)
-        self.trained = Trained(own.schema, task, original)
+        self.trained = Trained(own.schema, task, [original])
         notes = [f"{options.model}, with {'a personal tree head' if original.head else 'the global dense head'}."]
         notes += ["Under the paper's protocol: test windows overlap training windows."] * (options.protocol == "paper")
         metrics = {"test": self.trained.score(own.splits.test) if own.labelled else None, "notes": notes}

@@ -38,7 +38,7 @@ def train(folder: Path, output: Path, options: StressOptions) -> tuple[dict[str,
             results[name] = metrics = server.conclude(ask, shared, own, output.name)
         if options.model == "all":
             metrics = {"test": results[models.MODELS[0]]["test"], "models": results, "notes": ["Each is in models/."]}
-            runs.write_run(stage, output.name, "stress", metrics)
+            runs.write_index(stage, output.name, "stress", metrics)
     return metrics, {client.name: client.trained for client in clients}
 
 

@@ -108,5 +108,5 @@ def conclude(ask: Ask, model: Global, folder: Path, name: str) -> dict[str, Any]
     folder.mkdir(parents=True, exist_ok=True)
     (folder / _AGREEMENT_FILE).write_text(model.agreement.to_json() + "\n")
     np.savez(folder / _WEIGHTS_FILE, *model.weights)
-    runs.write_run(folder, name, "stress", metrics)
+    runs.write_index(folder, name, "stress", metrics)
     return metrics

@@ -1,0 +1,105 @@
+"""The int8 forms of one network, each of which adds a remedy to the one before."""
+
+import functools
+from collections.abc import Collection
+
+import numpy as np
+
+from edgekit.convert.refining import ranges, rounding
+from edgekit.convert.refining.network import Network, Samples, tensor_name
+from edgekit.formats import tflite_file
+
+_GROUPS = 12  # of neighbouring layers, whose sensitivity is measured together
+_NOISE_KEPT = 0.25  # of the activations' rounding noise, in the mixed form
+_LINKS = ("SOFTMAX", "LOGISTIC")
+
+
+def _quantized(content: bytes, floats: Collection[int] = ()) -> bytes:
+    """By the ranges in its tensors. `floats` are the outputs of the operators that stay float."""
+    from tensorflow.lite.python.convert import mlir_quantize
+
+    return mlir_quantize(content, denylisted_nodes=list(map(tensor_name, floats)))
+
+
+def _with_stored_int8(content: bytes) -> bytes:
+    """Float layers keep their weights as int8. XNNPACK widens them once, on loading."""
+    network, schema = Network(content), tflite_file.schema()
+    code = schema.BuiltinOperator.DEQUANTIZE
+    network.model.operatorCodes.append(schema.OperatorCodeT(code, version=5, builtinCode=code))
+    for layer in network.layers:
+        widened, scales = network.graph.tensors[layer.operator.inputs[1]], rounding.scales_of(layer)
+        steps = np.rint(layer.kernel / scales[:, None, None, None]).astype(np.int8)
+        stored = network.add_constant(widened, steps.transpose(3, 1, 2, 0) if layer.depthwise else steps)
+        network.graph.tensors[stored].quantization = schema.QuantizationParametersT(
+            scale=scales, zeroPoint=np.zeros(len(scales), np.int64), quantizedDimension=3 * layer.depthwise
+        )
+        widened.buffer = 0
+        widen = schema.OperatorT(len(network.model.operatorCodes) - 1, [stored], [layer.operator.inputs[1]])
+        network.graph.operators.insert(0, widen)
+    return network.content()
+
+
+class Stages:
+    def __init__(self, content: bytes, samples: Samples) -> None:
+        self._content, self._samples, self._few = content, samples, samples[: max(16, len(samples) // 5)]
+
+    @functools.cached_property
+    def _equalized(self) -> bytes:
+        network = Network(self._content)
+        ranges.equalize(network, ranges.measure(network, self._samples))
+        for i, spread in ranges.measure(network, self._samples).items():
+            low, high = spread.limits()
+            network.graph.tensors[i].quantization = tflite_file.schema().QuantizationParametersT([low], [high])
+        return network.content()
+
+    @functools.cached_property
+    def _rounded(self) -> Network:
+        network = Network(self._equalized)
+        rounding.round_weights(network, self._samples)
+        return network
+
+    @functools.cached_property
+    def _headless(self) -> Network:
+        """Without a closing softmax or sigmoid, which would hide errors on the confident samples of training."""
+        network = Network(self._rounded.content())
+        last = network.graph.operators[-1]
+        if network.name(last) in _LINKS and list(network.graph.outputs) == list(last.outputs):
+            network.graph.outputs, network.model.signatureDefs = network.graph.operators.pop().inputs, None
+        return network
+
+    def _errors(self, samples: Samples, floats: Collection[int] = ()) -> np.ndarray:
+        return Network(_quantized(self._headless.content(), floats)).outputs(samples) - self._exact[: len(samples)]
+
+    @functools.cached_property
+    def _exact(self) -> np.ndarray:
+        return self._headless.outputs(self._samples)
+
+    def _unbiased(self, floats: Collection[int] = ()) -> bytes:
+        """The last layer's bias takes up the mean error that the rounded activations leave."""
+        network = Network(self._rounded.content())
+        last = network.layers[-1] if network.layers else None
+        ends = last and last.activation == "NONE" and [last.output] == list(self._headless.graph.outputs)
+        if last and ends and last.bias is not None:
+            last.bias[...] -= self._errors(self._samples, floats).reshape(-1, len(last.bias)).mean(axis=0)
+        return _quantized(network.content(), floats)
+
+    def equalized(self) -> bytes:
+        return _quantized(self._equalized)
+
+    def rounded(self) -> bytes:
+        return self._unbiased()
+
+    def mixed(self) -> bytes:
+        """The layers whose rounded activations disturb the outputs most stay float."""
+        inner = [int(op.outputs[0]) for op in self._headless.graph.operators]
+        groups = [set(group.tolist()) for group in np.array_split(inner, min(_GROUPS, len(inner)))]
+        noise = np.array([np.mean(self._errors(self._few, set(inner) - group) ** 2) for group in groups])
+        quiet = np.argsort(noise)[np.cumsum(np.sort(noise)) <= _NOISE_KEPT * noise.sum()]
+        every = {int(op.outputs[0]) for op in self._rounded.graph.operators}
+        return _with_stored_int8(self._unbiased(every.difference(*(groups[i] for i in quiet))))
+
+    def weights(self) -> bytes:
+        """Every activation stays float, so there is nothing to equalize."""
+        network = Network(self._content)
+        rounding.round_weights(network, self._samples)
+        return _with_stored_int8(network.content())
