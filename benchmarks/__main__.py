@@ -1,24 +1,35 @@
-"""Run the benchmarks named on the command line, or all of them. Exits 1 if a target is missed."""
+"""Run the suites named on the command line, or all, and put their tables into docs/benchmarks.md.
 
+Exits 1 if a target is missed.
+"""
+
+import re
 import sys
+from pathlib import Path
 
-from benchmarks import networks, pipelines, trees
-from edgekit.report.words import duration
+from benchmarks import arm, networks, pipelines, startup, trees
+from benchmarks.common import Row
 
+PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
 SUITES = {
-    "trees": trees.run,
-    "large": trees.large_forest,
-    "networks": networks.run,
-    "hybrid": pipelines.hybrid,
-    "flows": pipelines.flows,
+    "trees": trees.tuned,
+    "networks": networks.tuned,
+    "other-trees": trees.untuned,
+    "other-networks": networks.untuned,
+    "pipelines": pipelines.run,
+    "startup": startup.run,
+    "arm": arm.run,
 }
 
-print("| Work, one thread | edgekit | Fastest peer that passes | Ratio | Target |\n|---|---|---|---|---|")
 missed = False
 for suite in sys.argv[1:] or SUITES:
+    lines: list[str] = []
     for row in SUITES[suite]():
-        missed |= row.ratio < row.needs
-        ours, theirs = f"{duration(row.ours)}, {row.variant}", f"{duration(row.theirs)}, {row.peer}"
-        target = f"{row.needs:g}x" + ", **missed**" * (row.ratio < row.needs)
-        print(f"| {row.work} | {ours} | {theirs} | {row.ratio:.1f}x | {target} |", flush=True)
+        cells = row.cells() if isinstance(row, Row) else row
+        missed |= isinstance(row, Row) and row.missed
+        lines = lines or ["| " + " | ".join(cells) + " |", "|---" * len(cells) + "|"]
+        lines.append("| " + " | ".join(cells.values()) + " |")
+        print(lines[-1], flush=True)
+    table = "\n".join([f"<!-- {suite} -->", *lines, "", ""])
+    PAGE.write_text(re.sub(rf"<!-- {suite} -->\n(\|.*\n)*\n", lambda _, table=table: table, PAGE.read_text()))
 sys.exit(missed)

@@ -1,12 +1,19 @@
 """What every benchmark reports, and where slow builds are kept."""
 
+import os
 import pickle
+import subprocess
+import sys
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from edgekit.report.words import duration
+
 CACHE = Path(__file__).parents[1] / "build" / "benchmarks"
+_PEAK = "\nprint(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
 
 
 @dataclass(frozen=True)
@@ -24,6 +31,19 @@ class Row:
     def ratio(self) -> float:
         return self.theirs / self.ours
 
+    @property
+    def missed(self) -> bool:
+        return self.ratio < self.needs
+
+    def cells(self) -> dict[str, str]:
+        return {
+            "Work": self.work,
+            "edgekit": ", ".join(filter(None, [duration(self.ours), self.variant])),
+            "Against": f"{duration(self.theirs)}, {self.peer}",
+            "Ratio": f"{self.ratio:.1f}x",
+            "Target": f"{self.needs:g}x" + ", **missed**" * self.missed,
+        }
+
 
 def against(work: str, variant: str, ours: float, peers: dict[str, float], needs: float) -> Row:
     peer = min(peers, key=peers.__getitem__)
@@ -37,3 +57,27 @@ def cached(name: str, make: Callable[[], Any]) -> Any:
         CACHE.mkdir(parents=True, exist_ok=True)
         path.write_bytes(pickle.dumps(make()))
     return pickle.loads(path.read_bytes())
+
+
+def session(model: bytes) -> Callable[[Any], Any]:
+    """onnxruntime on one thread, giving its last output."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    options.log_severity_level = 3
+    opened = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    run, feed, wanted = opened.run, opened.get_inputs()[0].name, [opened.get_outputs()[-1].name]
+    return lambda x: run(wanted, {feed: x})[0]
+
+
+def left_out(work: str, peer: str, why: object) -> None:
+    print(f"{work}: {peer} does not count: {why}", file=sys.stderr)
+
+
+def measure(script: str, *arguments: object) -> tuple[float, float]:
+    """Microseconds and peak megabytes of a new process."""
+    start = time.perf_counter()
+    command = [sys.executable, "-c", script + _PEAK, *map(str, arguments)]
+    done = subprocess.run(command, check=True, capture_output=True, env=os.environ | {"PYTHONDONTWRITEBYTECODE": ""})
+    return 1e6 * (time.perf_counter() - start), int(done.stdout.split()[-1]) * 1024 / 1e6

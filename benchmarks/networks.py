@@ -1,5 +1,6 @@
-"""Networks, one sample at a time, Python call against Python call."""
+"""Networks, Python call against Python call."""
 
+import ctypes
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -9,23 +10,30 @@ import numpy as np
 from sklearn.datasets import make_classification
 from sklearn.preprocessing import minmax_scale, scale
 
+from benchmarks import peers
 from benchmarks.common import Row, against, cached
 from edgekit.convert import contest, importing, subject, trials
 from edgekit.convert.data import Data
+from edgekit.convert.emit.syntax import kernel_headers
 from edgekit.convert.options import Options
 from edgekit.convert.tflite import Converter
-from edgekit.convert.workshop import Workshop
-from edgekit.edge_runtime.litert import open_interpreter
+from edgekit.convert.workshop import Workshop, host_levels
 from edgekit.edge_runtime.timing import interleaved
-from edgekit.formats.bundle import Tflite
-from edgekit.quiet import import_keras, muted
+from edgekit.quiet import import_keras
 from edgekit.train.intrusion import models
 from edgekit.train.stress.simulation import simulate_user
 
+Peers = dict[str, tuple[Any, list[np.ndarray]]]
+
+
+def table(features: int, scaler: Callable[[np.ndarray], np.ndarray], classes: int = 2) -> tuple[np.ndarray, np.ndarray]:
+    x, y = make_classification(8000, features, n_informative=12, n_classes=classes, class_sep=2, random_state=0)
+    return scaler(x).astype(np.float32), y
+
 
 def flows(features: int, scaler: Callable[[np.ndarray], np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    x, y = make_classification(8000, features, n_informative=12, class_sep=2, random_state=0)
-    return scaler(x).astype(np.float32)[..., None], y
+    x, y = table(features, scaler)
+    return x[..., None], y
 
 
 def windows(steps: int) -> tuple[np.ndarray, np.ndarray]:
@@ -41,11 +49,24 @@ def recurrent(kind: str, units: int, steps: int) -> Any:
     return keras.Sequential(layers)
 
 
+def dense(width: int, classes: int) -> Any:
+    keras = import_keras()
+    hidden = [keras.layers.Dense(width, "relu") for _ in range(2)]
+    return keras.Sequential([keras.Input((30,)), *hidden, keras.layers.Dense(classes, "softmax")])
+
+
+def convolutional(width: int, steps: int) -> Any:
+    keras = import_keras()
+    k = keras.layers
+    layers = [k.Conv1D(width, 5, activation="relu"), k.MaxPooling1D(2), k.Conv1D(width, 5, activation="relu")]
+    return keras.Sequential([keras.Input((steps, 10)), *layers, k.GlobalAveragePooling1D(), k.Dense(1, "sigmoid")])
+
+
 def trained(name: str, build: Callable[[], Any], x: np.ndarray, y: np.ndarray) -> Any:
     def fit() -> Any:
         model = build()
-        model.compile("adam", "binary_crossentropy")
-        model.fit(x[:6000], y[:6000], batch_size=64, epochs=6, verbose=0)
+        model.compile("adam", "sparse_categorical_crossentropy" if y.max() > 1 else "binary_crossentropy")
+        model.fit(x[:6000], y[:6000], batch_size=64, epochs=6 if x[0].size < 1000 else 1, verbose=0)
         return model.get_weights()
 
     import_keras().utils.set_random_seed(0)
@@ -54,49 +75,77 @@ def trained(name: str, build: Callable[[], Any], x: np.ndarray, y: np.ndarray) -
     return model
 
 
-def _bare_litert(tflite: Tflite, folder: Path) -> Callable[[np.ndarray], np.ndarray]:
-    """LiteRT as its own users call it, with nothing of edgekit's in the way."""
-    with muted():
-        interpreter = open_interpreter((folder / tflite.path).read_bytes())
-    (feed,), (result,), keeps_state = tflite.inputs, tflite.outputs, tflite.form == "fused"
-
-    def call(x: np.ndarray) -> np.ndarray:
-        if keeps_state:
-            interpreter.reset_all_variables()
-        interpreter.set_tensor(feed, x)
-        interpreter.invoke()
-        return interpreter.get_tensor(result)
-
-    return call
+def peak_rate(shop: Workshop) -> float:
+    """Float32 multiply-adds a microsecond, with every operand in a register."""
+    files = {"peak.c": Path(__file__).with_name("peak.c").read_text()}
+    peak = ctypes.CDLL(str(shop.compiler.library(files | kernel_headers([files["peak.c"]]), host_levels()[0]))).peak
+    return peak(100_000) / interleaved([(peak, [100_000])], summary=min)[0]
 
 
-def compare(name: str, model: Any, x: np.ndarray, y: np.ndarray, needs: float, float_needs: float) -> Iterator[Row]:
-    """What `convert` chooses by default against every LiteRT variant that passes the same gate."""
+def _race(ours: Any, peers: Peers, rounds: int) -> tuple[float, dict[str, float]]:
+    """Microseconds per sample. Each peer is (call, inputs)."""
+    own, *others = interleaved([ours, *peers.values()], rounds)
+    return own / len(ours[1][0]), {name: t / len(peers[name][1][0]) for name, t in zip(peers, others, strict=True)}
+
+
+def compare(name: str, model: Any, x: np.ndarray, y: np.ndarray, needs: tuple[float, ...]) -> Iterator[Row]:
+    """What `convert` chooses by default against every variant that passes the same gate. With one target,
+    only on single samples."""
     with tempfile.TemporaryDirectory() as folder:
         shop, options = Workshop.at(Path(folder)), Options()
         sources = importing.originals([model], None, None)
         what = subject.from_objects(sources, Data.of((x, y), None), None, options, shop)
-        outcome = contest.hold(what, options, shop, Converter())
-        passed = [trial for trial in outcome.trials if trial.passed]
-        calls = [
-            (_bare_litert(t.program.networks[0].tflite, shop.folder), list(x[:, None]))
-            if t.candidate.engine == "litert"
-            else (t.model, list(x))
-            for t in passed
-        ]
-        times = dict(zip((trial.candidate for trial in passed), interleaved(calls, 31), strict=True))
-    chosen = trials.best(passed, "latency").candidate
-    peers = {c.name: time for c, time in times.items() if c.engine == "litert"}
-    yield against(f"{name}: one sample, Python", chosen.name, times[chosen], peers, needs)
-    floats = {c.name: time for c, time in times.items() if c.precision == "float32"}
-    yield against(f"{name}: the same at float32", "native float32", floats.pop("native float32"), floats, float_needs)
+        passed = [trial for trial in contest.hold(what, options, shop, Converter()).trials if trial.passed]
+        chosen, singles = trials.best(passed, "latency"), list(x[:, None])
+        onnx = peers.passing(name, peers.onnx_calls(model, x, Path(folder)), what)
+        calls = {t.candidate.name: peers.litert_call(t, shop) for t in passed if t.candidate.engine == "litert"} | onnx
+        ours, times = _race((chosen.model, singles), {n: (call, singles) for n, call in calls.items()}, 31)
+        yield against(f"{name}: one sample", chosen.candidate.name, ours, times, needs[0])
+        if len(needs) == 1:
+            return
+
+        plain = next(trial for trial in passed if trial.candidate.name == "native float32")
+        ours, times = _race((plain.model, singles), {n: (c, singles) for n, c in calls.items() if "float32" in n}, 31)
+        share = what.pipeline.graphs[0].multiply_adds / ours / peak_rate(shop)
+        yield against(f"{name}: the same at float32", f"{share:.0%} of the peak rate", ours, times, needs[1])
+
+        batched = {
+            f"{n}, {size} at once": (call, np.split(x[:1024], 1024 // size))
+            for n, call in onnx.items()
+            for size in (16, 128, 1024)
+        }
+        for size in (16, 128):
+            own = peers.passing(name, peers.litert_batch_calls(model, x, size), what, size)
+            batched |= {f"{n}, {size} at once": (call, np.split(x[:1024], 1024 // size)) for n, call in own.items()}
+        ours, times = _race((chosen.model, [x[:1024]]), batched | {n: (c, singles) for n, c in calls.items()}, 9)
+        yield against(f"{name}: batches of 1,024, per sample", "", ours, times, needs[2])
 
 
-def run() -> Iterator[Row]:
-    for name, build, (x, y), needs in [
-        ("TriFusion-Net", lambda: models.trifusion_family("trifusion", 25), flows(25, minmax_scale), 2),
-        ("LSTM(64) over 30x10", lambda: recurrent("LSTM", 64, 30), windows(30), 2),
-        ("GRU(64) over 30x10", lambda: recurrent("GRU", 64, 30), windows(30), 2),
-        ("Intrusion 1D-CNN", lambda: models.ids_cnn(24), flows(24, scale), 2),
+def published() -> Iterator[tuple[str, Any, np.ndarray, np.ndarray]]:
+    """Each network's name, its trained model, and other samples with their labels."""
+    for name, build, (x, y) in [
+        ("TriFusion-Net", lambda: models.trifusion_family("trifusion", 25), flows(25, minmax_scale)),
+        ("LSTM(64) over 30x10", lambda: recurrent("LSTM", 64, 30), windows(30)),
+        ("GRU(64) over 30x10", lambda: recurrent("GRU", 64, 30), windows(30)),
+        ("Intrusion 1D-CNN", lambda: models.ids_cnn(24), flows(24, scale)),
     ]:
-        yield from compare(name, trained(name, build, x, y), x[6000:], y[6000:], needs, 1.5)
+        yield name, trained(name, build, x, y), x[6000:], y[6000:]
+
+
+def tuned() -> Iterator[Row]:
+    for name, model, x, y in published():
+        yield from compare(name, model, x, y, (2 if "CNN" in name else 3, 1.5, 1.5))
+
+
+def untuned() -> Iterator[Row]:
+    for name, build, (x, y) in [
+        ("Dense, 2 x 7, 3 classes", lambda: dense(7, 3), table(30, scale, 3)),
+        ("Dense, 2 x 100, 10 classes", lambda: dense(100, 10), table(30, scale, 10)),
+        ("Dense, 2 x 256, 3 classes", lambda: dense(256, 3), table(30, scale, 3)),
+        ("LSTM(7) over 30x10", lambda: recurrent("LSTM", 7, 30), windows(30)),
+        ("LSTM(256) over 10x10", lambda: recurrent("LSTM", 256, 10), windows(10)),
+        ("GRU(100) over 10x10", lambda: recurrent("GRU", 100, 10), windows(10)),
+        ("LSTM(50) over 500x10", lambda: recurrent("LSTM", 50, 500), windows(500)),
+        ("Conv1D(50) over 500x10", lambda: convolutional(50, 500), windows(500)),
+    ]:
+        yield from compare(name, trained(name, build, x, y), x[7000:], y[7000:], (1,))

@@ -1,23 +1,24 @@
-"""Whole pipelines on simulated data: the stress hybrid, and flow files of real size."""
+"""Whole pipelines on simulated data: the stress hybrid, flow files of real size, and long inputs."""
 
-import subprocess
-import sys
+import pickle
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from benchmarks.common import Row
+import edgekit
+from benchmarks import peers
+from benchmarks.common import Row, measure
 from edgekit import demo
-from edgekit.convert import convert
+from edgekit.convert import convert, subject
+from edgekit.edge_runtime import machine
+from edgekit.edge_runtime.timing import interleaved
 from edgekit.train.intrusion import ids
 from edgekit.train.options import IdsOptions
 
 _ROWS, _BLOCK = 3_600_000, 100_000
-_PEAK = "from edgekit.edge_runtime.machine import peak_memory; print(peak_memory())"
 _PREPARE = """
 import sys, pathlib
 from edgekit.train.intrusion import ids
@@ -26,6 +27,25 @@ options = IdsOptions()
 target = ids.read_target([pathlib.Path(sys.argv[1])], *ids.wanted(options), options)
 data = ids.prepare(target, ids.columns_of([target]), options)
 examples = [data.examples(part) for part in vars(data.splits).values()]
+"""
+_BY_HAND = """
+import pickle, sys, numpy as np, pandas as pd
+from ai_edge_litert.interpreter import Interpreter
+columns, front, content = pickle.load(open(sys.argv[1], "rb"))
+table = pd.read_csv(sys.argv[2], usecols=list(columns))
+coded = [table[n] if words is None else pd.Categorical(table[n], words).codes for n, words in columns.items()]
+x = np.column_stack(coded)
+for step in front:
+    x = step.transform(x)
+net = Interpreter(model_content=content, num_threads=1)
+net.allocate_tensors()
+(feed,), (result,), found = net.get_input_details(), net.get_output_details(), []
+for batch in np.resize(x.astype(np.float32), (-(-len(x) // feed["shape"][0]), *feed["shape"])):
+    net.set_tensor(feed["index"], batch)
+    net.invoke()
+    found.append(net.get_tensor(result["index"]))
+p = np.concatenate(found)[: len(x), 0]
+pd.DataFrame({"label": (p > 0.5).astype(int), "p": p}).to_csv(sys.argv[3])
 """
 _RUN = "import sys; from edgekit.cli import main; main(['run', *sys.argv[1:]], standalone_mode=False)\n"
 
@@ -62,26 +82,51 @@ def write_flows(path: Path, rows: int) -> Path:
     return path
 
 
-def _measure(script: str, *arguments: object) -> tuple[float, float]:
-    """Microseconds and megabytes of a new process."""
-    start = time.perf_counter()
-    done = subprocess.run([sys.executable, "-c", script + _PEAK, *map(str, arguments)], check=True, capture_output=True)
-    return 1e6 * (time.perf_counter() - start), int(done.stdout) / 1e6
-
-
 def flows() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        took, memory = _measure(_PREPARE, write_flows(folder / "large.csv", _ROWS))
+        took, memory = measure(_PREPARE, write_flows(folder / "large.csv", _ROWS))
         assert memory < 4000, memory
         yield Row("Reading and preparing 3.6M flows", took, f"{memory:,.0f} MB", 60e6, "the budget", 1)
-        ids.train([], [write_flows(folder / "small.csv", 5000)], folder / "run", IdsOptions(epochs=3))
-        convert(folder / "run", precision="int8", engine="native", output=folder / "b")
-        files = [write_flows(folder / f"{rows}.csv", rows) for rows in (100_000, 1_000_000)]
-        (short, least), (took, memory) = (
-            _measure(_RUN, folder / "b", file, "-o", folder / "out.csv") for file in files
-        )
-        assert memory < 1.1 * least, (least, memory)
-        yield Row(
-            "`run` on 1M flows, 1D-CNN", took, f"{memory:,.0f} MB", 10 * short, f"ten times 100k, {least:,.0f} MB", 0.9
-        )
+        yield from _against_pandas(folder)
+
+
+def _against_pandas(folder: Path) -> Iterator[Row]:
+    """The same preprocessing and network, as a user would deploy them by hand."""
+    options, small = IdsOptions(epochs=3), write_flows(folder / "small.csv", 5000)
+    ids.train([], [small], folder / "run", options)
+    convert(folder / "run", output=folder / "b")
+    what, target = subject.from_run_folder(folder / "run"), ids.read_target([small], *ids.wanted(options), options)
+    data = ids.prepare(target, ids.columns_of([target]), options)
+    (network,), x = what.networks, what.evidence.traces[0].network_inputs[..., None]
+    forms = {
+        (name, size): content
+        for size in (16, 128)
+        for name, content in peers.litert_batch_files(network, x, size).items()
+    }
+    calls = {key: peers.call_of(content) for key, content in forms.items()}
+    calls = {key: call for key, call in calls.items() if peers.passing("flows", {key[0]: call}, what, key[1], x)}
+    times = interleaved([(call, [x[:size]]) for (_, size), call in calls.items()])
+    _, (name, size) = min((time / key[1], key) for time, key in zip(times, calls, strict=True))
+    columns = {column.name: column.categories for column in data.schema.columns}
+    (folder / "peer.pickle").write_bytes(pickle.dumps((columns, data.front, forms[name, size])))
+
+    files = [write_flows(folder / f"{rows}.csv", rows) for rows in (100_000, 1_000_000)]
+    (short, least), (took, memory) = (measure(_RUN, folder / "b", file, "-o", folder / "out.csv") for file in files)
+    theirs, their_memory = measure(_BY_HAND, folder / "peer.pickle", files[1], folder / "peer.csv")
+    ours, others = (pd.read_csv(folder / file).iloc[:, -1] for file in ("out.csv", "peer.csv"))
+    assert (ours - others).abs().mean() < 0.01 and memory < 1.1 * least, (least, memory)
+    peer = f"pandas and {name}, {their_memory:,.0f} MB"
+    yield Row("`run` on 1M flows, file to file", took, f"{memory:,.0f} MB", theirs, peer, 2)
+    yield Row("The same, against its own growth", took, "", 10 * short, f"ten times 100k flows, {least:,.0f} MB", 0.9)
+
+    rows = np.resize(what.evidence.check, (50_000, what.evidence.check.shape[1]))
+    one, every = (edgekit.load(folder / "b", threads=threads) for threads in (1, machine.cores()))
+    short, alone, shared = interleaved([(one, [rows[:5000]]), (one, [rows]), (every, [rows])], 5)
+    yield Row("A batch of 50k flows, Python", alone, "", 10 * short, "ten times 5k", 0.9)
+    yield Row(f"The same on {machine.cores()} threads", shared, "", alone, "one thread", 0.7 * machine.cores())
+
+
+def run() -> Iterator[Row]:
+    yield from hybrid()
+    yield from flows()

@@ -26,6 +26,13 @@ static void one(const void *row, double *y) {
     predict(entries, 0, out);
     *y = out[OUTPUTS - 1];
 }
+#elif defined(EMLEARN)
+#include "forest.h"
+static void one(const void *row, double *y) {
+    float out[OUTPUTS];
+    forest_predict_proba(row, FEATURES, out, OUTPUTS);
+    *y = out[OUTPUTS - 1];
+}
 #endif
 
 __attribute__((visibility("default"))) void rows(const char *x, size_t stride, size_t count, double *y) {

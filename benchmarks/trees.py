@@ -1,22 +1,25 @@
-"""Tree ensembles, one row at a time, C against C. Every contender is built by the same clang for this CPU."""
+"""Tree ensembles, C against C and Python against Python. The same clang builds every C contender for this CPU."""
 
 import ctypes
+import importlib.util
+import re
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import emlearn
 import m2cgen
 import numpy as np
-import tl2cgen
-import treelite
+import onnxmltools
+import skl2onnx
 import xgboost
 from sklearn.datasets import make_classification
 from sklearn.ensemble import RandomForestClassifier
 
-from benchmarks.common import CACHE, Row, against, cached
+import edgekit
+from benchmarks.common import CACHE, Row, against, cached, left_out, session
 from edgekit.convert import convert, importing
 from edgekit.convert.emit.program import emit
 from edgekit.convert.workshop import host_levels
@@ -45,6 +48,9 @@ def _edgekit(model: Any, emitter: str) -> dict[str, str]:
 
 def _tl2cgen(model: Any, x: np.ndarray, quantize: int, folder: Path) -> tuple[dict[str, str], str]:
     """With branch annotations from real rows, its best setting."""
+    import tl2cgen
+    import treelite
+
     is_forest = isinstance(model, RandomForestClassifier)
     trees = treelite.sklearn.import_model(model) if is_forest else treelite.frontend.from_xgboost(model.get_booster())
     tl2cgen.annotate_branch(trees, tl2cgen.DMatrix(x.astype(trees.input_type)), folder / "branches.json", nthread=1)
@@ -56,6 +62,13 @@ def _tl2cgen(model: Any, x: np.ndarray, quantize: int, folder: Path) -> tuple[di
     return _with_driver(files, TL2CGEN=1, FEATURES=x.shape[1], OUTPUTS=outputs, RESULT=result), trees.input_type
 
 
+def _emlearn(model: Any) -> dict[str, str]:
+    """Its only form that takes floats. Every tree casts one vote, which is exact where leaves are pure."""
+    code = emlearn.convert(model, method="inline", dtype="float").save(name="forest", include_proba=True)
+    files = {"forest.h": "#include <stdint.h>\n" + re.sub(r"#include <eml_\w+\.h>", "", code)}
+    return _with_driver(files, EMLEARN=1, FEATURES=model.n_features_in_, OUTPUTS=len(model.classes_))
+
+
 def _contenders(model: Any, x: np.ndarray, folder: Path) -> dict[str, tuple[dict[str, str], str]]:
     """Sources and input type. Stock m2cgen cannot read XGBoost 3, so there edgekit's repaired m2cgen stands in."""
     found = {"edgekit": (_edgekit(model, "packed"), "float32")}
@@ -63,12 +76,23 @@ def _contenders(model: Any, x: np.ndarray, folder: Path) -> dict[str, tuple[dict
         sys.setrecursionlimit(10_000)
         files = {"score.c": m2cgen.export_to_c(model)}
         found["m2cgen"] = (_with_driver(files, M2CGEN=1, OUTPUTS=len(model.classes_)), "float64")
+        found["emlearn"] = (_emlearn(model), "float32")
     else:
         found["m2cgen"] = (_edgekit(model, "m2cgen"), "float32")
-    return found | {"tl2cgen" + " quantized" * q: _tl2cgen(model, x, q, folder) for q in (0, 1)}
+    if importlib.util.find_spec("tl2cgen"):  # it has no wheel for every platform
+        found |= {"tl2cgen" + " quantized" * q: _tl2cgen(model, x, q, folder) for q in (0, 1)}
+    return found
 
 
-def compare(work: str, model: Any, train: np.ndarray, x: np.ndarray, needs: float) -> Row:
+def _passes(work: str, name: str, found: np.ndarray, expected: np.ndarray) -> bool:
+    error = np.abs(found - expected).max()
+    assert error < 1e-5 or name != "edgekit", error
+    if error >= 1e-5:
+        left_out(work, name, f"its probabilities are off by up to {error:.2g}")
+    return bool(error < 1e-5)
+
+
+def in_c(work: str, model: Any, train: np.ndarray, x: np.ndarray, needs: float) -> Row:
     expected, calls = model.predict_proba(x)[:, -1], {}
     with tempfile.TemporaryDirectory() as folder:
         for name, (files, dtype) in _contenders(model, train, Path(folder)).items():
@@ -77,30 +101,71 @@ def compare(work: str, model: Any, train: np.ndarray, x: np.ndarray, needs: floa
             rows, y = x.astype(dtype), np.empty(len(x))
             size, pointer = ctypes.c_size_t, lambda array: ctypes.c_void_p(array.ctypes.data)
             function(pointer(rows), size(rows.strides[0]), size(len(rows)), pointer(y))
-            np.testing.assert_allclose(y, expected, atol=1e-5, err_msg=name)
             chunks = [
                 (pointer(c), size(rows.strides[0]), size(len(c)), pointer(y), rows, y)
                 for c in np.split(rows, len(x) // _CHUNK)
             ]
-            calls[name] = (lambda chunk, function=function: function(*chunk[:4]), chunks)
+            if _passes(work, name, y, expected):
+                calls[name] = (lambda chunk, function=function: function(*chunk[:4]), chunks)
         times = {name: t / _CHUNK for name, t in zip(calls, interleaved(list(calls.values()), 31), strict=True)}
-    return against(work, "packed", times.pop("edgekit"), times, needs)
+    return against(f"{work}: one row, C", "", times.pop("edgekit"), times, needs)
 
 
-def run() -> Iterator[Row]:
-    x, y, rows = table(10_000)
-    forest = cached("forest", lambda: RandomForestClassifier(100, max_depth=12, random_state=0).fit(x, y))
-    yield compare("Forest, 100 trees of depth 12: one row, C", forest, x, rows, 5)
-    boosted = cached("xgboost", lambda: xgboost.XGBClassifier(n_estimators=200, max_depth=6).fit(x, y))
-    yield compare("XGBoost, 200 trees of depth 6: one row, C", boosted, x, rows, 5)
+def _python_peers(model: Any) -> dict[str, Any]:
+    shape = [None, model.n_features_in_]
+    if isinstance(model, RandomForestClassifier):
+        types, plain = [("x", skl2onnx.common.data_types.FloatTensorType(shape))], {"zipmap": False}
+        onnx = skl2onnx.convert_sklearn(model, initial_types=types, options=plain)
+        own = {"scikit-learn": model.set_params(n_jobs=None).predict_proba}
+    else:
+        types = [("x", onnxmltools.convert.common.data_types.FloatTensorType(shape))]
+        onnx = onnxmltools.convert_xgboost(model, initial_types=types)
+        own = {"XGBoost": model.set_params(n_jobs=1).get_booster().inplace_predict}
+    return own | {"onnxruntime": session(onnx.SerializeToString())}
 
 
-def large_forest() -> Iterator[Row]:
-    x, y, rows = table(20_000)
-    forest = cached("large", lambda: RandomForestClassifier(120, n_jobs=-1, random_state=0).fit(x, y))
-    nodes = sum(tree.tree_.node_count for tree in forest.estimators_)
+def in_python(work: str, model: Any, x: np.ndarray, one_needs: float, many_needs: float) -> Iterator[Row]:
+    expected, many = model.predict_proba(x)[:, -1], np.resize(x, (100_000, x.shape[1]))
     with tempfile.TemporaryDirectory() as folder:
-        start = time.perf_counter()
-        convert(forest, data=rows, output=Path(folder) / "forest.edgekit")
-        seconds = time.perf_counter() - start
-    yield Row(f"`convert` of a forest of {nodes:,} nodes", seconds * 1e6, "packed", 30e6, "the budget", 1)
+        convert(model, data=x, output=Path(folder) / "b", max_m2cgen_nodes=0)
+        calls = {"edgekit": edgekit.load(Path(folder) / "b")} | _python_peers(model)
+    calls = {n: call for n, call in calls.items() if _passes(work, n, call(x).reshape(len(x), -1)[:, -1], expected)}
+    for what, inputs, rounds, needs in (
+        ("one row", list(x[:, None]), 31, one_needs),
+        ("100k rows", [many], 3, many_needs),
+    ):
+        times = dict(zip(calls, interleaved([(call, inputs) for call in calls.values()], rounds), strict=True))
+        yield against(f"{work}: {what}, Python", "", times.pop("edgekit"), times, needs)
+
+
+def _fitted(name: str, model: Any, rows: int, classes: int) -> tuple[Any, np.ndarray, np.ndarray]:
+    """With its training rows, and others to time."""
+    x, y, others = table(rows, classes)
+    return cached(name, lambda: model.fit(x, y)), x, others
+
+
+def compare(work: str, model: Any, train: np.ndarray, x: np.ndarray, needs: tuple[float, ...]) -> Iterator[Row]:
+    yield in_c(work, model, train, x, needs[0])
+    yield from in_python(work, model, x, *needs[1:])
+
+
+def published() -> Iterator[tuple[str, Any, np.ndarray, np.ndarray]]:
+    forest = RandomForestClassifier(100, max_depth=12, random_state=0)
+    yield "Forest, 100 trees of depth 12", *_fitted("forest", forest, 10_000, 2)
+    boosted = xgboost.XGBClassifier(n_estimators=200, max_depth=6)
+    yield "XGBoost, 200 trees of depth 6", *_fitted("xgboost", boosted, 10_000, 2)
+
+
+def tuned() -> Iterator[Row]:
+    for case in published():
+        yield from compare(*case, (6, 4, 5))
+
+
+def untuned() -> Iterator[Row]:
+    for work, model, classes in [
+        ("Forest, 10 trees of depth 8, 3 classes", RandomForestClassifier(10, max_depth=8, random_state=0), 3),
+        ("Forest, 20 trees of unlimited depth", RandomForestClassifier(20, random_state=0), 2),
+        ("XGBoost, 1,000 trees of depth 3", xgboost.XGBClassifier(n_estimators=1000, max_depth=3), 2),
+        ("XGBoost, 20 rounds of depth 5, 10 classes", xgboost.XGBClassifier(n_estimators=20, max_depth=5), 10),
+    ]:
+        yield from compare(work, *_fitted(work, model, 4000, classes), (1, 1, 1))

@@ -56,19 +56,14 @@ def stock_chain(original: Original, bundle: Path, manifest: Manifest, scratch: P
     tflite = manifest.program.networks[0].tflite
     assert tflite
     with muted():
-        interpreter = litert.open_interpreter((bundle / tflite.path).read_bytes())
-    (feed,), (result,), keeps_state = tflite.inputs, tflite.outputs, tflite.form == "fused"
+        network = litert.bare_call(tflite, (bundle / tflite.path).read_bytes())
     embedding, probabilities = np.empty((1, forest.n_features_in_)), np.empty(2)
     pointers = [ctypes.c_void_p(array.ctypes.data) for array in (embedding, probabilities)]
     fill, mean, scale = imputer.statistics_, scaler.mean_, scaler.scale_
 
     def call(window: np.ndarray) -> np.ndarray:
-        if keeps_state:
-            interpreter.reset_all_variables()
         scaled = (np.where(np.isnan(window), fill, window) - mean) / scale
-        interpreter.set_tensor(feed, scaled.astype(np.float32)[None])
-        interpreter.invoke()
-        embedding[...] = interpreter.get_tensor(result)
+        embedding[...] = network(scaled.astype(np.float32)[None])
         score(*pointers)
         return probabilities.copy()
 

@@ -104,7 +104,7 @@ def _fused_twin(layer: Any) -> Any:
 
 
 @contextlib.contextmanager
-def _in_form(model: Any, form: Form) -> Iterator[None]:
+def in_form(model: Any, form: Form) -> Iterator[None]:
     """Swap attributes on the layers, behind Keras' tracking, and put them back: the model may be the caller's."""
     with contextlib.ExitStack() as stack:
         for layer in _recurrent_layers(model):
@@ -127,7 +127,7 @@ def save(model: Any, shapes: Sequence[Shape], form: Form, folder: Path) -> None:
         return {f"output_{i}": y for i, y in enumerate(networks.call(model, inputs))}
 
     specs = [tf.TensorSpec((1, *shape), name=f"input_{i}") for i, shape in enumerate(shapes)]
-    with _in_form(model, form):
+    with in_form(model, form):
         function = tf.function(serve).get_concrete_function(*specs)
         module = tf.Module()
         module.weights = list(function.variables)

@@ -5,7 +5,7 @@ import tomllib
 from dataclasses import replace
 from pathlib import Path
 
-from edgekit.device_profiles.targets import LEVELS, Level, host_platform, levels_of
+from edgekit.device_profiles.targets import LEVELS, Level, host_has, host_platform, levels_of
 from edgekit.errors import EdgekitError, listing
 from edgekit.formats.bundle import Device
 from edgekit.formats.records import parse
@@ -53,7 +53,8 @@ def load_device(name: str) -> Device:
 
 
 def levels_for(device: Device) -> list[Level]:
-    return levels_of(device.target)
+    """AVX-512 code goes only into bundles whose converting machine could check it."""
+    return [level for level in levels_of(device.target) if level.name != "avx512" or host_has(level.needs)]
 
 
 def is_microcontroller(device: Device) -> bool:

@@ -19,8 +19,17 @@ class Level:
 
 
 def _x86(name: str, triple: str) -> tuple[Level, ...]:
-    return Level(name, "avx2", triple, "x86_64+avx2+fma+popcnt", ("AVX2", "FMA3", "POPCNT")), Level(
-        name, "sse2", triple, "x86_64"
+    cpu, needs = "x86_64+avx2+fma+popcnt", ("AVX2", "FMA3", "POPCNT")
+    return (
+        Level(
+            name,
+            "avx512",
+            triple,
+            f"{cpu}+avx512bw+avx512vl+avx512vnni",
+            (*needs, "AVX512BW", "AVX512VL", "AVX512VNNI"),
+        ),
+        Level(name, "avx2", triple, cpu, needs),
+        Level(name, "sse2", triple, "x86_64"),
     )
 
 
@@ -28,6 +37,7 @@ LEVELS: tuple[Level, ...] = (  # within a platform, best first
     *_x86("linux-x86_64", "x86_64-linux-gnu.2.17"),
     *_x86("darwin-x86_64", "x86_64-macos"),
     *_x86("win32-x86_64", "x86_64-windows-gnu"),
+    Level("linux-aarch64", "dotprod", "aarch64-linux-gnu.2.17", "generic+dotprod", ("ASIMDDP",)),
     Level("linux-aarch64", "neon", "aarch64-linux-gnu.2.17", "generic"),
     Level("darwin-aarch64", "neon", "aarch64-macos", "apple_m1"),
     Level("linux-arm", "neon", "arm-linux-gnueabihf.2.17", "cortex_a7", ("NEON_VFPV4",)),

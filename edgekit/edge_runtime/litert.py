@@ -47,3 +47,18 @@ def bind(
             values[...] = interpreter.get_tensor(index)
 
     return invoke
+
+
+def bare_call(tflite: Tflite, content: bytes) -> Callable[[np.ndarray], np.ndarray]:
+    """A network of one input and one output as LiteRT's own users call it, to measure edgekit against."""
+    interpreter = open_interpreter(content)
+    (feed,), (result,), keeps_state = tflite.inputs, tflite.outputs, tflite.form == "fused"
+
+    def call(x: np.ndarray) -> np.ndarray:
+        if keeps_state:
+            interpreter.reset_all_variables()
+        interpreter.set_tensor(feed, x)
+        interpreter.invoke()
+        return interpreter.get_tensor(result)
+
+    return call

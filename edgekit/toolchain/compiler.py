@@ -57,11 +57,11 @@ class Compiler:
                 self._run(["-shared", "-s", "-O2", *(path.name for path in objects), "-lm", "-o", name], level)
         return self._folder / name
 
-    def image(self, files: Mapping[str, str], level: Level, entry: str) -> Path:
+    def image(self, files: Mapping[str, str], level: Level, entry: str, optimize: str = "-O2") -> Path:
         """A bare-metal ELF file with what `entry` needs, and nothing else."""
         files = {**files, "bare_metal.c": (BARE_METAL / "support.c").read_text("utf-8")}
         sources = [name for name in sorted(files) if name.endswith(".c") and name != "library.c"]
-        objects = [self._object(name, files, level, "-O2").name for name in sources]
+        objects = [self._object(name, files, level, optimize).name for name in sources]
         name = f"{entry}-{_digest(*objects)}.elf"
         layout = ["-Wl,--gc-sections", f"-Wl,-e,{entry}", f"-Wl,-T,{BARE_METAL / 'image.ld'}"]
         with self._locks[name]:

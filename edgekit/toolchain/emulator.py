@@ -50,14 +50,20 @@ class Core:
 
     def __init__(self, image: Image, level: Level, context_bytes: int, inputs: int, outputs: int) -> None:
         import unicorn
+        from unicorn import arm64_const as arm64
         from unicorn import arm_const as arm
         from unicorn import riscv_const as riscv
 
         self._image, self._outputs, self._is_arm = image, outputs, level.name in _ARM_CORES
+        self._is_arm64 = level.platform.endswith("aarch64")
         if self._is_arm:
             self._cpu: Any = unicorn.Uc(unicorn.UC_ARCH_ARM, unicorn.UC_MODE_THUMB)
             self._cpu.ctl_set_cpu_model(getattr(arm, f"UC_CPU_ARM_CORTEX_{_ARM_CORES[level.name]}"))
             self._registers = [getattr(arm, f"UC_ARM_REG_{name}") for name in ("R0", "R1", "R2", "SP", "LR", "PC")]
+        elif self._is_arm64:
+            self._cpu = unicorn.Uc(unicorn.UC_ARCH_ARM64, unicorn.UC_MODE_ARM)
+            self._cpu.ctl_set_cpu_model(arm64.UC_CPU_ARM64_MAX)
+            self._registers = [getattr(arm64, f"UC_ARM64_REG_{name}") for name in ("X0", "X1", "X2", "SP", "LR", "PC")]
         else:
             self._cpu = unicorn.Uc(unicorn.UC_ARCH_RISCV, unicorn.UC_MODE_RISCV32)
             self._registers = [getattr(riscv, f"UC_RISCV_REG_{name}") for name in ("A0", "A1", "A2", "SP", "RA", "PC")]
@@ -115,6 +121,8 @@ class Core:
         return sum(int(blocks[at, 0]) * self._length(_FLASH + 2 * at, int(blocks[at, 1])) for at in visited)
 
     def _length(self, address: int, size: int) -> int:
+        if self._is_arm64:
+            return size // 4
         halves = iter(np.frombuffer(self._cpu.mem_read(address, size), "<u2").tolist())
         count = 0
         for half in halves:

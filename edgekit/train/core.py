@@ -19,7 +19,7 @@ from edgekit.quiet import import_keras
 
 log = logging.getLogger(__name__)
 History = dict[str, list[float]]
-_PROGRESS_LINES = 20
+_PROGRESS_LINES = 10
 _VALIDATION_VALUES = 1 << 22
 
 
@@ -28,9 +28,10 @@ class Schedule:
     epochs: int
     batch_size: int
     learning_rate: float
-    patience: int = 5
+    patience: int | None = 5  # None trains to the end and keeps the last weights
     seed: int = 0
     anneal: bool = False  # let the rate fall to zero along a cosine
+    weight_decay: float | None = None
 
 
 @dataclass(frozen=True)
@@ -58,10 +59,10 @@ def checkpoints_for(output: Path) -> Iterator[Path]:
     shutil.rmtree(folder, ignore_errors=True)
 
 
-def compiled(model: Any, learning_rate: Any) -> Any:
+def compiled(model: Any, learning_rate: Any, weight_decay: float | None = None) -> Any:
     keras = import_keras()
     loss = "binary_crossentropy" if model.outputs[0].shape[-1] == 1 else "categorical_crossentropy"
-    model.compile(keras.optimizers.Adam(learning_rate), loss, jit_compile=False)
+    model.compile(keras.optimizers.Adam(learning_rate, weight_decay=weight_decay), loss, jit_compile=False)
     model.optimizer.build(model.trainable_variables)
     return model
 
@@ -104,12 +105,12 @@ class _Progress:
     @property
     def finished(self) -> bool:
         stale = self.epochs - 1 - int(np.argmin(self.history["val_loss"])) if self.epochs else 0
-        return self.epochs >= self.schedule.epochs or stale >= self.schedule.patience
+        return self.epochs >= self.schedule.epochs or stale >= (self.schedule.patience or math.inf)
 
     def after_epoch(self, _: int, logs: dict[str, float]) -> None:
         if not math.isfinite(logs["loss"]):
             raise EdgekitError(f"training {self.name} diverged; lower --learning-rate")
-        if logs["val_loss"] < min(self.history["val_loss"], default=math.inf):
+        if self.schedule.patience is None or logs["val_loss"] < min(self.history["val_loss"], default=math.inf):
             self.best = self.model.get_weights()
         for key, values in self.history.items():
             values.append(float(logs[key]))
@@ -156,7 +157,7 @@ def fit(
     keras.config.set_dtype_policy("mixed_float16" if mixed or set(devices) & set(gpus) else "float32")
     try:
         with strategy.scope():
-            model = compiled(build(), rate)
+            model = compiled(build(), rate, schedule.weight_decay)
     finally:
         keras.config.set_dtype_policy("float32")
     file = checkpoints and checkpoints / f"{_fingerprint(name, model, schedule, train, validation)}.npz"

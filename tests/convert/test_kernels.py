@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from edgekit import InputError
 from edgekit.convert import ir
 from edgekit.convert.emit.matrices import quantize
 from edgekit.convert.emit.program import emit
+from edgekit.convert.emit.syntax import kernel_headers
 from edgekit.convert.workshop import host_levels
 from edgekit.device_profiles.targets import levels_of
 from edgekit.toolchain.compiler import write_files
@@ -218,11 +220,12 @@ def example(keras, rng, kind):
     return source.fit(x, rng.random(900)), "float32", x, source.predict(x)[:, None]
 
 
-def run_as_program(source, precision, x, expected, folder, compiler, launcher=()):
-    write_files(folder, emit(lowered(source), precision, "packed").files | {"main.c": MAIN})
+def run_as_program(source, precision, x, expected, folder, compiler, launcher=(), edits=None):
+    write_files(folder, emit(lowered(source), precision, "packed").files | {"main.c": MAIN} | (edits or {}))
     subprocess.run([*compiler, *sorted(folder.glob("*.c")), "-lm", "-o", folder / "main"], check=True)
     found = subprocess.run([*launcher, folder / "main"], input=x.tobytes(), check=True, capture_output=True).stdout
     assert relative_error(np.frombuffer(found, np.float32).reshape(len(x), -1), expected) < TOLERANCE[precision]
+    return found
 
 
 kinds = pytest.mark.parametrize("kind", [*TOLERANCE, "shallow trees", "deep trees"])
@@ -238,9 +241,43 @@ def test_the_c_is_clean_under_gcc_and_its_sanitizers(keras, rng, tmp_path, kind)
 
 @pytest.mark.skipif(not shutil.which("qemu-aarch64"), reason="needs qemu-user and libc6-arm64-cross")
 @kinds
-def test_neon_kernels_match_the_source(keras, rng, tmp_path, kind):
-    compiler = [sys.executable, "-m", "ziglang", "cc", "-target", "aarch64-linux-gnu.2.17", "-O2", "-g0"]
-    run_as_program(*example(keras, rng, kind), tmp_path, compiler, ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"])
+def test_neon_kernels_match_the_source_and_dot_products_change_no_bit(keras, rng, tmp_path, kind):
+    case, launcher, found = example(keras, rng, kind), ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"], set()
+    for level in levels_of("linux-aarch64")[kind != "int8" :]:
+        compiler = [sys.executable, "-m", "ziglang", "cc", "-target", level.triple, f"-mcpu={level.cpu}", "-O2", "-g0"]
+        found.add(run_as_program(*case, tmp_path, compiler, launcher))
+    assert len(found) == 1
+
+
+EMULATED_AVX512 = """
+#define SIMDE_ENABLE_NATIVE_ALIASES
+#include <simde/x86/avx512.h>
+#define LANEWISE(To, name, From, body) \\
+    static inline To name(From x) { To y; for (int i = 0; i < 16; i++) body; return y; }
+typedef int32_t Whole __attribute__((vector_size(64)));
+LANEWISE(Whole, to_whole, __m512, y[i] = (int32_t)nearbyintf(x[i]))
+LANEWISE(__m512, to_real, Whole, y[i] = (float)x[i])
+#define _mm512_cvtps_epi32(x) ((__m512i)to_whole(x))
+#define _mm512_cvtepi32_ps(x) to_real((Whole)(x))
+static inline float _mm512_reduce_add_ps(__m512 x) { for (int i = 1; i < 16; i++) x[0] += x[i]; return x[0]; }
+static inline float _mm512_reduce_max_ps(__m512 x) {
+    for (int i = 1; i < 16; i++) x[0] = fmaxf(x[0], x[i]);
+    return x[0];
+}
+"""
+
+
+@pytest.mark.skipif(not Path("/usr/include/simde").exists(), reason="needs gcc and libsimde-dev")
+@pytest.mark.parametrize("kind", TOLERANCE)
+def test_avx512_kernels_match_the_source_under_emulation(keras, rng, tmp_path, kind):
+    """SIMDe stands in for the instructions, and the four that it lacks are written out."""
+    header = "ek_vector_avx512.h"
+    files = kernel_headers([f'#include "{header}"'])
+    edits = {
+        header: files[header].replace('#include "ek_bytes_avx2.h"', EMULATED_AVX512),
+        "ek_vector_plain.h": f'#include "{header}"',
+    }
+    run_as_program(*example(keras, rng, kind), tmp_path, ["gcc", "-O1", "-w", "-DEK_PLAIN"], edits=edits)
 
 
 @pytest.mark.parametrize("platform", ["darwin-aarch64", "darwin-x86_64"])
@@ -249,3 +286,11 @@ def test_libraries_cross_compile_for_macos(shop, keras, platform):
     program = shop.build(emit(lowered(source), "int16", "packed"), levels_of(platform)[:1])
     content = (shop.folder / program.libraries[0].path).read_bytes()
     assert content.startswith(b"\xcf\xfa") and b"ek_batch" in content
+
+
+def test_the_c_compiles_for_windows(shop, keras):
+    """Linking is left out, since it first builds MinGW's runtime for minutes."""
+    files = emit(lowered(keras.Sequential([keras.Input((3, 9)), keras.layers.GRU(8)])), "int16", "packed").files
+    for name in ("model.c", "library.c"):
+        content = shop.compiler._object(name, files, levels_of("win32-x86_64")[0], "-O2").read_bytes()
+        assert content.startswith(b"\x64\x86") and b"model_run" in content

@@ -8,6 +8,7 @@ from edgekit.convert.emit.syntax import literal
 from edgekit.convert.emit.writer import Writer, round_up
 
 _SUM_LIMIT = 2**31 - 1
+_INPUT_LIMIT = 127 * 256 + 127  # two signed bytes, as Arm's dot products take it
 
 
 def quantize(weights: np.ndarray, precision: str) -> tuple[np.ndarray, np.ndarray, int]:
@@ -21,7 +22,7 @@ def quantize(weights: np.ndarray, precision: str) -> tuple[np.ndarray, np.ndarra
     levels = min(np.iinfo(precision).max, int(np.sqrt(_SUM_LIMIT / spread)))
     integers = np.rint(unit * levels).astype(precision)
     worst = int(np.abs(integers.astype(np.int64)).sum(axis=0).max())
-    return integers, peak / levels, min(32767, _SUM_LIMIT // max(worst, 1))
+    return integers, peak / levels, min(_INPUT_LIMIT, _SUM_LIMIT // max(worst, 1))
 
 
 def packed(w: Writer, weights: np.ndarray) -> np.ndarray:

@@ -103,6 +103,17 @@ EK_INLINE void ek_integer_tile(const ek_matrix *m, ek_weight_type type, const in
         return;
     }
 #endif
+#ifdef EK_HAS_OCTETS
+    if (type == EK_INT8) {
+        for (; from + 8 <= to; from += 8, x += 8, weights += 8 * panel) {
+            EK_EACH_COLUMN {
+                const ek_octets w = ek_octets_int8((const int8_t *)weights + EK_PANEL_OF(v), EK_LANE_OF(v), 2 * panel);
+                EK_EACH_ROW sums[r][v] = ek_dot8(sums[r][v], x + r * stride, w);
+            }
+        }
+        EK_EACH_ROW EK_EACH_COLUMN sums[r][v] = ek_sums_after_octets(sums[r][v]);
+    }
+#endif
     EK_DEPTH_LOOP for (ptrdiff_t left = (to - from + 1) >> 1; left > 0; left--, x += 2, weights += 2 * size * panel) {
         EK_EACH_COLUMN {
             const void *own = weights + size * EK_PANEL_OF(v);

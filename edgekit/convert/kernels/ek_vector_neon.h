@@ -50,6 +50,30 @@ EK_INLINE int ek_count_below(const float *sorted, int count, float x) {
     return (int)vaddvq_u32(below);
 }
 
+#ifdef __ARM_FEATURE_DOTPROD
+/* Eight int16 inputs at a time, each as 256 * high + low with signed bytes, so the sums are those of ek_dot2.
+ * Until ek_sums_after_octets, `low` and `high` hold the products with those bytes. No input exceeds 32639. */
+#define EK_HAS_OCTETS
+typedef struct { int8x16_t first, second; } ek_octets; /* eight weights per lane */
+
+EK_INLINE ek_octets ek_octets_int8(const int8_t *from, int lane, int step) {
+    int16x8_t pairs[4];
+    EK_UNROLL for (int i = 0; i < 4; i++) pairs[i] = vreinterpretq_s16_s8(vld1q_s8(from + i * step + lane / 8 * 16));
+    if (lane % 8) return (ek_octets){vreinterpretq_s8_s16(vzip2q_s16(pairs[0], pairs[1])), vreinterpretq_s8_s16(vzip2q_s16(pairs[2], pairs[3]))};
+    return (ek_octets){vreinterpretq_s8_s16(vzip1q_s16(pairs[0], pairs[1])), vreinterpretq_s8_s16(vzip1q_s16(pairs[2], pairs[3]))};
+}
+EK_INLINE ek_sums ek_dot8(ek_sums sums, const int16_t *from, ek_octets w) {
+    const int16x8_t x = vld1q_s16(from);
+    const int8x16_t bytes = vaddhn_high_s16(vmovn_s16(x), x, vdupq_n_s16(128));
+    return (ek_sums){vdotq_laneq_s32(vdotq_laneq_s32(sums.low, w.first, bytes, 0), w.second, bytes, 1),
+                     vdotq_laneq_s32(vdotq_laneq_s32(sums.high, w.first, bytes, 2), w.second, bytes, 3)};
+}
+EK_INLINE ek_sums ek_sums_after_octets(ek_sums sums) {
+    const int32x4_t total = vaddq_s32(sums.low, vshlq_n_s32(sums.high, 8)), zero = vdupq_n_s32(0);
+    return (ek_sums){vzip1q_s32(total, zero), vzip2q_s32(total, zero)};
+}
+#endif
+
 #define EK_BYTE_LANES 16
 typedef uint8x16_t ek_bytes;
 

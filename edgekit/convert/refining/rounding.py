@@ -4,6 +4,8 @@ Each weight's error is made up for by those that are not rounded yet, as in GPTQ
 """
 
 import math
+import zlib
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -15,19 +17,14 @@ _BLOCK = 1152  # weights that make up for each other; the work grows with its sq
 _DAMPING = 0.003
 
 
-def _patches(layer: Layer, x: np.ndarray, count: int, generator: np.random.Generator) -> np.ndarray:
-    """What the kernel sees at random places: (count, rows, columns, channels)."""
-    if layer.kind == "FULLY_CONNECTED":
-        rows = x.reshape(-1, 1, 1, x.shape[-1])
-        return rows[generator.permutation(len(rows))[:count]]
-    options = layer.operator.builtinOptions
-    dilation = (options.dilationHFactor, options.dilationWFactor)
-    span = [(n - 1) * step + 1 for n, step in zip(layer.kernel.shape[1:3], dilation, strict=True)]
-    same = options.padding == 0
-    x = np.pad(x[0], [*(((n - 1) // 2, n // 2) for n in span), (0, 0)]) if same and max(span) > 1 else x[0]
-    windows = sliding_window_view(x, span, (0, 1))[..., :: dilation[0], :: dilation[1]]
-    places = np.divmod(generator.permutation(math.prod(windows.shape[:2]))[:count], windows.shape[1])
-    return windows[places].transpose(0, 2, 3, 1)
+def patches(x: np.ndarray, size: Sequence[int], dilation: Sequence[int], same: bool, samples: int) -> np.ndarray:
+    """What a kernel sees at random places of one of `samples` images: (count, rows, columns, channels)."""
+    span = [(n - 1) * step + 1 for n, step in zip(size, dilation, strict=True)]
+    x = np.pad(x, [*(((n - 1) // 2, n // 2) for n in span), (0, 0)]) if same and max(span) > 1 else x
+    windows = sliding_window_view(x, tuple(span), (0, 1))[..., :: dilation[0], :: dilation[1]]
+    generator = np.random.default_rng(zlib.crc32(x[0].tobytes()))
+    places = generator.permutation(math.prod(windows.shape[:2]))[: math.ceil(_PATCHES / samples)]
+    return windows[np.divmod(places, windows.shape[1])].transpose(0, 2, 3, 1)
 
 
 def _rounded(steps: np.ndarray, inputs: np.ndarray) -> np.ndarray:
@@ -46,34 +43,42 @@ def _rounded(steps: np.ndarray, inputs: np.ndarray) -> np.ndarray:
     return rounded
 
 
-def scales_of(layer: Layer) -> np.ndarray:
+def scales_of(kernel: np.ndarray) -> np.ndarray:
     """For each output."""
-    return np.maximum(np.abs(layer.kernel).max(axis=(1, 2, 3)), 1e-30) / 127
+    return np.maximum(np.abs(kernel).max(axis=(1, 2, 3)), 1e-30) / 127
 
 
-def _round_layer(layer: Layer, patches: np.ndarray) -> None:
-    scales, outputs = scales_of(layer)[:, None], len(layer.kernel)
-    flat = layer.kernel.reshape(outputs, -1)
-    if layer.depthwise:
-        steps, inputs = (flat / scales)[..., None], patches.reshape(len(patches), -1, outputs).T
+def round_kernel(kernel: np.ndarray, bias: np.ndarray | None, seen: np.ndarray) -> None:
+    """In place. The kernel is shaped as a Layer's, and `seen` are its patches."""
+    scales, outputs, depthwise = scales_of(kernel)[:, None], len(kernel), kernel.shape[-1] != seen.shape[-1]
+    flat = kernel.reshape(outputs, -1)
+    if depthwise:
+        steps, inputs = (flat / scales)[..., None], seen.reshape(len(seen), -1, outputs).T
     else:
-        steps, inputs = (flat / scales).T[None], patches.reshape(len(patches), -1).T[None]
-    mean = inputs.mean(axis=2, keepdims=True) * (layer.bias is not None)
+        steps, inputs = (flat / scales).T[None], seen.reshape(len(seen), -1).T[None]
+    mean = inputs.mean(axis=2, keepdims=True) * (bias is not None)
     rounded = np.empty_like(steps)
     loudest = np.argsort(-inputs.var(axis=2).sum(axis=0))  # first, while others can still make up for them
     blocks = math.ceil(len(loudest) / _BLOCK)
     for own in (loudest[i::blocks] for i in range(blocks)):
         rounded[:, own] = _rounded(steps[:, own], inputs[:, own] - mean[:, own])
-    if layer.bias is not None:
-        layer.bias[...] += ((steps - rounded) * mean).sum(axis=1).ravel() * scales[:, 0]
-    layer.kernel[...] = ((rounded[..., 0] if layer.depthwise else rounded[0].T) * scales).reshape(layer.kernel.shape)
+    if bias is not None:
+        bias[...] += ((steps - rounded) * mean).sum(axis=1).ravel() * scales[:, 0]
+    kernel[...] = ((rounded[..., 0] if depthwise else rounded[0].T) * scales).reshape(kernel.shape)
+
+
+def _layer_patches(layer: Layer, x: np.ndarray, samples: int) -> np.ndarray:
+    if layer.kind == "FULLY_CONNECTED":
+        return patches(x.reshape(1, -1, x.shape[-1]), (1, 1), (1, 1), False, samples)
+    options = layer.operator.builtinOptions
+    dilation, same = (options.dilationHFactor, options.dilationWFactor), options.padding == 0
+    return patches(x[0], layer.kernel.shape[1:3], dilation, same, samples)
 
 
 def round_weights(network: Network, samples: Samples) -> None:
-    generator, count = np.random.default_rng(0), math.ceil(_PATCHES / len(samples))
-    patches: list[list[np.ndarray]] = [[] for _ in network.layers]
+    found: list[list[np.ndarray]] = [[] for _ in network.layers]
     for seen in network.watch([layer.input for layer in network.layers], samples):
-        for layer, own in zip(network.layers, patches, strict=True):
-            own.append(_patches(layer, seen[layer.input], count, generator))
-    for layer, own in zip(network.layers, patches, strict=True):
-        _round_layer(layer, np.concatenate(own))
+        for layer, own in zip(network.layers, found, strict=True):
+            own.append(_layer_patches(layer, seen[layer.input], len(samples)))
+    for layer, own in zip(network.layers, found, strict=True):
+        round_kernel(layer.kernel, layer.bias, np.concatenate(own))

@@ -27,7 +27,7 @@ def _with_stored_int8(content: bytes) -> bytes:
     code = schema.BuiltinOperator.DEQUANTIZE
     network.model.operatorCodes.append(schema.OperatorCodeT(code, version=5, builtinCode=code))
     for layer in network.layers:
-        widened, scales = network.graph.tensors[layer.operator.inputs[1]], rounding.scales_of(layer)
+        widened, scales = network.graph.tensors[layer.operator.inputs[1]], rounding.scales_of(layer.kernel)
         steps = np.rint(layer.kernel / scales[:, None, None, None]).astype(np.int8)
         stored = network.add_constant(widened, steps.transpose(3, 1, 2, 0) if layer.depthwise else steps)
         network.graph.tensors[stored].quantization = schema.QuantizationParametersT(

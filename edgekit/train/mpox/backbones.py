@@ -20,6 +20,7 @@ _APPLICATIONS = {
     "xception": "Xception",
 }
 _PRESETS = {"resnet50": "hf://timm/resnet50.a1_in1k", "vgg16": "hf://timm/vgg16.tv_in1k"}
+_BLOCK_ENDS = ("ReLU", "Add", "Concatenate")
 _CAFFE_MEAN = (123.68, 116.779, 103.939)  # of red, green and blue; Keras' ResNet50 and VGG16 subtract it
 
 
@@ -72,6 +73,16 @@ def _from_hub(preset: str, shape: tuple[int, ...]) -> tuple[Any, Any, Any]:
     return import_keras().Model(network.input, network.output), scaling.scale or 1.0, scaling.offset or 0.0
 
 
+def _stages(network: Any) -> list[Any]:
+    """At each resolution, the last of the widest outputs of a block."""
+    found: dict[int, Any] = {}
+    for layer in network.layers:
+        if type(layer).__name__ in _BLOCK_ENDS or getattr(getattr(layer, "activation", None), "__name__", "") == "relu":
+            side = layer.output.shape[1]
+            found[side] = max(layer.output, found.get(side, layer.output), key=lambda x: x.shape[-1])
+    return list((found | {network.output.shape[1]: network.output}).values())
+
+
 def backbone(name: str, source: str, options: MpoxOptions) -> Any:
     """From pixels to pooled features."""
     keras, shape = import_keras(), (options.size, options.size, 3)
@@ -89,6 +100,7 @@ def backbone(name: str, source: str, options: MpoxOptions) -> Any:
             remedy = f"pass Keras' 'no top' file as --weights {name}=FILE"
             remedy += f", or the preset --weights {_PRESETS[name]}" if name in _PRESETS and not preset else ""
         raise EdgekitError(f"{name} cannot be built with the weights {source!r}: {gist(error)}\n{remedy}") from None
-    pixels = keras.Input(shape)
-    features = keras.layers.GlobalAveragePooling2D()(network(keras.layers.Rescaling(scale, offset)(pixels)))
-    return keras.Model(pixels, features, name=f"{name}_features")
+    pixels, stages = keras.Input(shape), _stages(network)[-options.stages :]
+    maps = keras.tree.flatten(keras.Model(network.input, stages)(keras.layers.Rescaling(scale, offset)(pixels)))
+    pooled = [keras.layers.GlobalAveragePooling2D()(x) for x in maps]
+    return keras.Model(pixels, keras.layers.Concatenate()(pooled) if pooled[1:] else pooled[0], name=f"{name}_features")

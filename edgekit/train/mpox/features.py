@@ -24,7 +24,10 @@ def _digest(*parts: Any) -> str:
 
 
 def features(backbone: Any, photos: Photos, items: Items, cache: Path) -> np.ndarray:
-    file = cache / f"{_digest(photos.pixels, photos.schema.clahe or 0, *backbone.get_weights())}.npz"
+    file = (
+        cache
+        / f"{_digest(photos.pixels, photos.schema.clahe or 0, backbone.output.shape[1], *backbone.get_weights())}.npz"
+    )
     known: dict[tuple[int, ...], np.ndarray] = {}
     if file.exists():
         with np.load(file) as saved:

@@ -1,5 +1,6 @@
 """Train one member: the paper's head on a frozen backbone and then, if asked, the whole network."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,9 @@ from edgekit.train.mpox.features import features
 from edgekit.train.mpox.photos import Division, Photos
 from edgekit.train.options import MpoxOptions
 
-_BATCH, _RATE = 32, 1e-4
+_HEAD_BATCH, _HEAD_RATE = 64, 1e-3
+_DECAY = 1500  # of the weights, summed over all steps, so that it does not depend on the amount of data
+_BATCH, _RATE = 32, 5e-5
 _DOUBT = 1e-3  # in a validation label, so that it can be softened too
 
 
@@ -27,8 +30,8 @@ class Member:
 def _head(width: int, classes: int) -> Any:
     keras = import_keras()
     k = keras.layers
-    layers = [k.Dense(256, "relu"), k.BatchNormalization(), k.Dropout(0.5), k.Dense(classes, "softmax")]
-    return keras.Sequential([keras.Input((width,)), *layers], name="head")
+    layers = [k.Dense(256, "relu"), k.BatchNormalization(momentum=0.9), k.Dropout(0.5), k.Dense(classes, "softmax")]
+    return keras.Sequential([keras.Input((width,)), k.Dropout(0.3), *layers], name="head")
 
 
 def _examples(x: np.ndarray, targets: np.ndarray) -> core.Examples:
@@ -62,18 +65,21 @@ def train_member(
     held = (np.eye(classes)[photos.labels(division.validation)] + _DOUBT) ** (1 / temperature)
     held /= held.sum(axis=1, keepdims=True)
     mean, deviation = found["train"].mean(axis=0), found["train"].std(axis=0)
-    deviation += 0.1 * deviation.mean() + 1e-12  # so that a feature that hardly fires is not blown up
+    deviation += (
+        0.01 * np.median(deviation) + 1e-3 * deviation.mean() + 1e-12
+    )  # so that a feature that hardly fires is not blown up
     scaled = {part: (x - mean) / deviation for part, x in found.items()}
+    steps = options.epochs * math.ceil(len(targets) / _HEAD_BATCH)
     head, history = core.fit(
         name,
         lambda: _head(len(mean), classes),
         _examples(scaled["train"], targets),
         _examples(scaled["validation"], held),
-        core.Schedule(options.epochs, _BATCH, _RATE, seed=options.seed),
+        core.Schedule(options.epochs, _HEAD_BATCH, _HEAD_RATE, None, options.seed, True, min(_DECAY / steps, 10)),
         checkpoints,
     )
-    kernel, bias = head.layers[0].get_weights()  # the scaling becomes part of the first layer
-    head.layers[0].set_weights([kernel / deviation[:, None], bias - (mean / deviation) @ kernel])
+    kernel, bias = head.layers[1].get_weights()  # the scaling becomes part of the first layer
+    head.layers[1].set_weights([kernel / deviation[:, None], bias - (mean / deviation) @ kernel])
     network = keras.Model(backbone.input, head(backbone.output), name=name)
     if options.fine_tune:
         tuned, later = core.fit(
@@ -81,10 +87,10 @@ def train_member(
             lambda: _thawed(network),
             _examples(photos.prepared(division.train), targets),
             _examples(photos.prepared(division.validation), held),
-            core.Schedule(options.fine_tune, _BATCH, _RATE / 5, seed=options.seed, anneal=True),
+            core.Schedule(options.fine_tune, _BATCH, _RATE, seed=options.seed, anneal=True),
             checkpoints,
         )
-        network = tuned if min(later["val_loss"]) < min(history["val_loss"]) else network
+        network = tuned if min(later["val_loss"]) < history["val_loss"][-1] else network
         history = {key: values + later[key] for key, values in history.items()}
     last = network.layers[-1].layers[-1]
     last.set_weights([temperature * array for array in last.get_weights()])

@@ -33,6 +33,7 @@ class Agreement:
     columns: tuple[Column, ...] = ()
     classes: tuple[Label, ...] = ()
     threshold: float = 0.5  # of the dense head: training balances the classes, and this restores their odds
+    roughness: bool = False  # among the network's statistics; the weights of run folder format 1 lack it
 
     def to_json(self) -> str:
         return json.dumps(asdict(self))
@@ -43,7 +44,7 @@ class Agreement:
 
     def network(self) -> Any:
         features = sum(not column.unused for column in self.columns)
-        return models.network(self.options.model, self.options.window, features, self.options.seed)
+        return models.network(self.options.model, self.options.window, features, self.options.seed, self.roughness)
 
 
 @dataclass(frozen=True)

@@ -21,23 +21,28 @@ def _encode(model: str, x: Any) -> Any:
     return k.GlobalMaxPooling1D()(k.Conv1D(64, 3, activation="relu")(x)) if model.endswith("cnn") else x
 
 
-def _statistics(x: Any) -> Any:
-    """Each signal's mean, mean deviation and change, squashed so that a jolt does not swamp the dense head."""
+def _statistics(x: Any, roughness: bool) -> Any:
+    """Each signal's mean, mean deviation, change and mean rise between rows, squashed so that a jolt does not
+    swamp the dense head."""
     k, steps = import_keras().layers, x.shape[1]
+
+    def excess(a: Any, b: Any) -> Any:
+        return k.Rescaling(8.0)(k.GlobalAveragePooling1D()(k.ReLU()(k.Subtract()([a, b]))))
+
     mean = k.GlobalAveragePooling1D(keepdims=True)(x)
-    spread = k.GlobalAveragePooling1D()(k.ReLU()(k.Subtract()([x, mean])))
     change = k.Subtract()([k.Cropping1D((steps - 1, 0))(x), k.Cropping1D((0, steps - 1))(x)])
-    together = k.Concatenate()([k.Flatten()(mean), k.Rescaling(8.0)(spread), k.Flatten()(change)])
-    return k.Activation("softsign")(together)
+    parts = [k.Flatten()(mean), excess(x, mean), k.Flatten()(change)]
+    parts += [excess(k.Cropping1D((1, 0))(x), k.Cropping1D((0, 1))(x))] if roughness else []
+    return k.Activation("softsign")(k.Concatenate()(parts))
 
 
-def network(model: str, window: int, features: int, seed: int) -> Any:
+def network(model: str, window: int, features: int, seed: int, roughness: bool = True) -> Any:
     keras = import_keras()
     keras.utils.set_random_seed(seed)
     k, x = keras.layers, keras.Input((window, features))
     # Narrow, or the trees would rarely draw one of the statistics.
     learned = k.Dense(16, "tanh")(k.Dropout(0.5)(_encode(model, x)))
-    embedding = k.Concatenate(name=_EMBEDDING)([learned, _statistics(x)])
+    embedding = k.Concatenate(name=_EMBEDDING)([learned, _statistics(x, roughness)])
     return keras.Model(x, k.Dense(1, "sigmoid")(k.Dense(64, "relu")(embedding)))
 
 

@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 Weights = tuple[np.ndarray, ...]
 Ask = Callable[[str, Agreement, Weights, int], list[Reply]]  # the replies of the clients that answered
 _PATIENCE = 5
+_MOMENTUM = 0.8  # users pull apart, so their mean step is short; this builds up what they share (FedAvgM)
 _AGREEMENT_FILE, _WEIGHTS_FILE = "agreement.json", "weights.npz"
 
 
@@ -65,7 +66,7 @@ def agree(ask: Ask, options: StressOptions) -> Agreement:
     kept = sorted(shared, key=lambda key: sum(own[key] for own in keyed))[: options.features]
     columns = tuple(Column(name, unused=key not in kept) for key, name in shared.items())
     totals = [sum(dict(zip(f["labels"], f["counts"], strict=True)).get(label, 0) for f in replies) for label in labels]
-    return Agreement(options, columns, tuple(map(plain_label, labels)), (totals[0] + 1) / (sum(totals) + 2))
+    return Agreement(options, columns, tuple(map(plain_label, labels)), (totals[0] + 1) / (sum(totals) + 2), True)
 
 
 def _average(replies: list[Reply]) -> Weights:
@@ -83,6 +84,7 @@ def _average(replies: list[Reply]) -> Weights:
 def federate(ask: Ask, agreement: Agreement) -> Global:
     """A round reports the validation loss of the weights that it started from, which saves a message."""
     weights = best = tuple(agreement.network().get_weights())
+    velocity = [np.zeros_like(own) for own in weights]
     history: dict[str, list[float]] = {"loss": [], "val_loss": []}
     for round_ in range(agreement.options.epochs + 1):
         replies = _asked(ask, "train", agreement, weights, round_)
@@ -94,7 +96,9 @@ def federate(ask: Ask, agreement: Agreement) -> Global:
         log.info(f"Round {round_}: {len(replies)} users, validation loss {history['val_loss'][-1]:.4f}")
         if stale >= _PATIENCE:
             break
-        weights = _average(replies)
+        moves = zip(velocity, _average(replies), weights, strict=True)
+        velocity = [_MOMENTUM * earlier + mean - own for earlier, mean, own in moves]
+        weights = tuple(own + move for own, move in zip(weights, velocity, strict=True))
     return Global(agreement, best, history)
 
 

@@ -1,0 +1,41 @@
+/* The primitives for x86 with AVX-512 and its integer dot products (VNNI). */
+#include "ek_bytes_avx2.h"
+
+#define EK_LANES 16
+#define EK_TILE_ROWS 4
+#define EK_TILE_VECTORS 4
+#define EK_ROW_VECTORS 8
+
+typedef float ek_vec __attribute__((vector_size(64)));
+typedef __m512i ek_sums;
+typedef __m512i ek_pairs;
+
+EK_INLINE ek_vec ek_splat(float x) { return _mm512_set1_ps(x); }
+EK_INLINE ek_vec ek_fma(ek_vec a, ek_vec b, ek_vec c) { return _mm512_fmadd_ps(a, b, c); }
+EK_INLINE ek_vec ek_min(ek_vec a, ek_vec b) { return _mm512_min_ps(a, b); }
+EK_INLINE ek_vec ek_max(ek_vec a, ek_vec b) { return _mm512_max_ps(a, b); }
+EK_INLINE float ek_lane_sum(ek_vec x) { return _mm512_reduce_add_ps(x); }
+EK_INLINE float ek_lane_max(ek_vec x) { return _mm512_reduce_max_ps(x); }
+
+EK_INLINE ek_vec ek_pow2(ek_vec whole) {
+    return _mm512_castsi512_ps(_mm512_slli_epi32(_mm512_cvtps_epi32(whole + ek_splat(127.0f)), 23));
+}
+
+EK_INLINE void ek_store_int16(int16_t *to, ek_vec x) {
+    _mm256_storeu_si256((void *)to, _mm512_cvtsepi32_epi16(_mm512_cvtps_epi32(x)));
+}
+
+EK_INLINE ek_pairs ek_pairs_int16(const int16_t *from, int lane) { return _mm512_loadu_si512(from + 2 * lane); }
+EK_INLINE ek_pairs ek_pairs_int8(const int8_t *from, int lane) {
+    return _mm512_cvtepi8_epi16(_mm256_loadu_si256((const void *)(from + 2 * lane)));
+}
+EK_INLINE ek_pairs ek_pairs_splat(const int16_t *from) {
+    int32_t pair;
+    memcpy(&pair, from, sizeof pair);
+    return _mm512_set1_epi32(pair);
+}
+
+EK_INLINE ek_sums ek_sums_zero(void) { return _mm512_setzero_si512(); }
+EK_INLINE ek_sums ek_dot2(ek_sums sums, ek_pairs a, ek_pairs b) { return _mm512_dpwssd_epi32(sums, a, b); }
+EK_INLINE void ek_sums_store(int32_t *to, ek_sums sums) { memcpy(to, &sums, sizeof sums); }
+EK_INLINE ek_vec ek_sums_to_vec(ek_sums sums) { return _mm512_cvtepi32_ps(sums); }
