@@ -41,6 +41,10 @@ class Examples:
     weights: np.ndarray
 
     @staticmethod
+    def unweighted(x: np.ndarray, y: np.ndarray) -> "Examples":
+        return Examples(x, y, np.ones(len(y), np.float32))
+
+    @staticmethod
     def balanced(x: np.ndarray, y: np.ndarray) -> "Examples":
         """Each class weighs the same in all."""
         counts = np.bincount(y)

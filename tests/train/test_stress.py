@@ -126,12 +126,12 @@ def test_only_weights_counts_ranks_names_and_metrics_leave_a_client(tmp_path):
     shared = server.federate(ask, server.agree(ask, StressOptions(**SMALL)))
     server.conclude(ask, shared, tmp_path / "global", "global")
     for reply in replies:
-        assert set(reply.facts) <= {"name", "columns", "labels", "counts", "ranks", "loss", "val_loss", *SCORES}
+        assert set(reply.facts) <= {"name", "columns", "labels", "ranks", "loss", "val_loss", *SCORES}
         assert sorted(reply.facts.get("ranks", range(10))) == list(range(10))
         assert all(
             np.ndim(value) == 0
             for key, value in reply.facts.items()
-            if key not in ("columns", "labels", "counts", "ranks")
+            if key not in ("columns", "labels", "ranks")
         )
         assert [w.shape for w in reply.weights] in ([], [w.shape for w in shared.agreement.network().get_weights()])
     assert set(RUN.open(tmp_path / "global").checksums) == {

@@ -22,29 +22,45 @@ typedef struct {
     ek_leaves leaves;         /* [tree][leaf] */
 } ek_shallow_forest;
 
+/* The leaves that EK_BYTE_LANES trees, from `tree` on, have reached. */
+typedef struct {
+    int tree;
+    uint8_t leaves[EK_BYTE_LANES];
+} ek_reached;
+
+/* Adds one of `parts` equal shares of the first `count`. */
+EK_INLINE void ek_add_reached(const ek_shallow_forest *f, const ek_reached *r, int count, int part, int parts, ek_sums_of_leaves sums) {
+    EK_UNROLL for (int t = count * part / parts; t < count * (part + 1) / parts; t++) {
+        ek_add_leaf(&f->leaves, r->tree + t, ((size_t)(r->tree + t) << f->depth) + r->leaves[t], sums);
+    }
+}
+
 #if EK_BYTE_LANES > 1
-/* ek_pick_N chooses among 2^N nodes, lane by lane. */
-#define ek_pick_0(nodes, turns) ek_bytes_load(nodes)
+/* ek_pick_N chooses among 2^N nodes, lane by lane. The latest turn chooses last, so the others need not wait. */
+#define ek_pick_0(nodes, stride, turns) ek_bytes_load(nodes)
 #define EK_DEFINE_PICK(n, half)                                                                           \
-    EK_INLINE ek_bytes ek_pick_##n(const int8_t *nodes, const ek_bytes *turns) {                           \
-        return ek_bytes_select(turns[0], ek_pick_##half(nodes + (EK_BAND << half), turns + 1),             \
-                               ek_pick_##half(nodes, turns + 1));                                          \
+    EK_INLINE ek_bytes ek_pick_##n(const int8_t *nodes, int stride, const ek_bytes *turns) {               \
+        return ek_bytes_select(turns[half], ek_pick_##half(nodes + stride, 2 * stride, turns),             \
+                               ek_pick_##half(nodes, 2 * stride, turns));                                  \
     }
 EK_DEFINE_PICK(1, 0) EK_DEFINE_PICK(2, 1) EK_DEFINE_PICK(3, 2) EK_DEFINE_PICK(4, 3)
 EK_DEFINE_PICK(5, 4) EK_DEFINE_PICK(6, 5) EK_DEFINE_PICK(7, 6)
 
 #define EK_LEVEL(n)                                                                                       \
     if (n < f->depth) {                                                                                   \
-        const ek_bytes key = ek_bytes_lookup(keys, f->keys, ek_pick_##n(nodes + (EK_BAND << n), turns));   \
-        turns[n] = ek_bytes_above(key, ek_pick_##n(bars + (EK_BAND << n), turns));                         \
+        const ek_bytes key = ek_bytes_lookup(keys, f->keys, ek_pick_##n(nodes + (EK_BAND << n), EK_BAND, turns)); \
+        turns[n] = ek_bytes_above(key, ek_pick_##n(bars + (EK_BAND << n), EK_BAND, turns));                \
         leaf = leaf + leaf - turns[n];                                                                    \
+        if (earlier) ek_add_reached(f, r, EK_BYTE_LANES, n, f->depth, sums);                               \
     }
 
-EK_INLINE void ek_find_leaves(const ek_shallow_forest *f, const int8_t *nodes, const int8_t *keys, uint8_t *found) {
+/* Each addition waits for the one before, so the `earlier` leaves in `r` are added between the levels. */
+EK_INLINE void ek_find_leaves(const ek_shallow_forest *f, const int8_t *nodes, const int8_t *keys, int earlier,
+                              ek_reached *r, ek_sums_of_leaves sums) {
     const int8_t *bars = nodes + (EK_BAND << f->depth);
     ek_bytes turns[8], leaf = {0};
     EK_LEVEL(0) EK_LEVEL(1) EK_LEVEL(2) EK_LEVEL(3) EK_LEVEL(4) EK_LEVEL(5) EK_LEVEL(6) EK_LEVEL(7)
-    memcpy(found, &leaf, sizeof leaf);
+    memcpy(r->leaves, &leaf, sizeof leaf);
 }
 #else
 /* How many of 8 or 16 sorted values are below `x`. The last never is. */
@@ -54,11 +70,13 @@ EK_INLINE int ek_count_below(const float *sorted, int count, float x) {
     return below;
 }
 
-EK_INLINE void ek_find_leaves(const ek_shallow_forest *f, const int8_t *nodes, const int8_t *keys, uint8_t *found) {
+EK_INLINE void ek_find_leaves(const ek_shallow_forest *f, const int8_t *nodes, const int8_t *keys, int earlier,
+                              ek_reached *r, ek_sums_of_leaves sums) {
     const int8_t *bars = nodes + (EK_BAND << f->depth);
     int at = 1;
     for (int level = 0; level < f->depth; level++) at += at + (keys[(uint8_t)nodes[at * EK_BAND]] > bars[at * EK_BAND]);
-    *found = (uint8_t)(at - (1 << f->depth));
+    if (earlier) ek_add_reached(f, r, 1, 0, 1, sums);
+    r->leaves[0] = (uint8_t)(at - (1 << f->depth));
 }
 #endif
 
@@ -75,12 +93,14 @@ EK_INLINE void ek_walk_shallow(const ek_shallow_forest *f, const float *x, int8_
         if (x[f->features[i]] != x[f->features[i]]) keys[i] = 127;
     }
     ek_start_sums(&f->leaves, sums);
-    for (int first = 0; first < f->trees; first += EK_BAND) {
-        const int count = ek_lesser(EK_BAND, f->trees - first);
-        uint8_t found[EK_BAND];
-        for (int t = 0; t < count; t += EK_BYTE_LANES) ek_find_leaves(f, f->nodes + (2 * first << f->depth) + t, keys, found + t);
-        for (int t = 0; t < count; t++) ek_add_leaf(&f->leaves, first + t, ((size_t)(first + t) << f->depth) + found[t], sums);
+    ek_reached reached = {0, {0}};
+    ek_find_leaves(f, f->nodes, keys, 0, &reached, sums);
+    for (int tree = EK_BYTE_LANES; tree < f->trees; tree += EK_BYTE_LANES) {
+        const int8_t *nodes = f->nodes + (tree / EK_BAND * 2 * EK_BAND << f->depth) + tree % EK_BAND;
+        ek_find_leaves(f, nodes, keys, 1, &reached, sums);
+        reached.tree = tree;
     }
+    ek_add_reached(f, &reached, (f->trees - 1) % EK_BYTE_LANES + 1, 0, 1, sums);
     ek_finish_sums(&f->leaves, sums);
 }
 

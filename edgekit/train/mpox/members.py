@@ -34,10 +34,6 @@ def _head(width: int, classes: int) -> Any:
     return keras.Sequential([keras.Input((width,)), k.Dropout(0.3), *layers], name="head")
 
 
-def _examples(x: np.ndarray, targets: np.ndarray) -> core.Examples:
-    return core.Examples(x, targets, np.ones(len(x), np.float32))
-
-
 def _thawed(network: Any) -> Any:
     """Batch statistics stay as they are, since a few hundred photographs would skew them."""
     keras = import_keras()
@@ -73,8 +69,8 @@ def train_member(
     head, history = core.fit(
         name,
         lambda: _head(len(mean), classes),
-        _examples(scaled["train"], targets),
-        _examples(scaled["validation"], held),
+        core.Examples.unweighted(scaled["train"], targets),
+        core.Examples.unweighted(scaled["validation"], held),
         core.Schedule(options.epochs, _HEAD_BATCH, _HEAD_RATE, None, options.seed, True, min(_DECAY / steps, 10)),
         checkpoints,
     )
@@ -85,8 +81,8 @@ def train_member(
         tuned, later = core.fit(
             f"{name}, whole",
             lambda: _thawed(network),
-            _examples(photos.prepared(division.train), targets),
-            _examples(photos.prepared(division.validation), held),
+            core.Examples.unweighted(photos.prepared(division.train), targets),
+            core.Examples.unweighted(photos.prepared(division.validation), held),
             core.Schedule(options.fine_tune, _BATCH, _RATE, seed=options.seed, anneal=True),
             checkpoints,
         )

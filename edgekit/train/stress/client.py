@@ -32,8 +32,8 @@ class Agreement:
     options: StressOptions
     columns: tuple[Column, ...] = ()
     classes: tuple[Label, ...] = ()
-    threshold: float = 0.5  # of the dense head: training balances the classes, and this restores their odds
-    roughness: bool = False  # among the network's statistics; the weights of run folder format 1 lack it
+    threshold: float = 0.5  # of the dense head
+    revision: int = 1  # of the network
 
     def to_json(self) -> str:
         return json.dumps(asdict(self))
@@ -44,7 +44,7 @@ class Agreement:
 
     def network(self) -> Any:
         features = sum(not column.unused for column in self.columns)
-        return models.network(self.options.model, self.options.window, features, self.options.seed, self.roughness)
+        return models.network(self.options.model, self.options.window, features, self.options.seed, self.revision)
 
 
 @dataclass(frozen=True)
@@ -62,11 +62,12 @@ class Personal:
 
     @functools.cached_property
     def examples(self) -> list[core.Examples]:
-        """For training and for validation."""
+        """For training and for validation. Only the personal trees balance the classes: the network fails on
+        new people if each user's rare class is weighted up."""
         parts = (self.splits.train, self.splits.validation)
         scaled = (Original(self.front).features(part.x, self.schema) for part in parts)
         shaped = (x.reshape(len(x), self.schema.window or 1, -1) for x in scaled)
-        return [core.Examples.balanced(x, part.y) for x, part in zip(shaped, parts, strict=True)]
+        return [core.Examples.unweighted(x, part.y) for x, part in zip(shaped, parts, strict=True)]
 
 
 @functools.lru_cache(maxsize=1)
@@ -131,7 +132,7 @@ class Client:
         return self._personal[agreement]
 
     def _describe(self, options: StressOptions) -> Reply:
-        """Column names, labels with their counts, and each column's rank by a forest on the training rows."""
+        """Column names, labels, and each column's rank by a forest on the training rows."""
         from sklearn.ensemble import RandomForestClassifier
 
         RUN.check_replaceable(self.output)
@@ -143,7 +144,7 @@ class Client:
                 f"it has {len(labels)}"
             )
         train = split(recording, match_labels(recording.labels.tolist(), labels), options)[0].train
-        counts, train = np.bincount(train.y, minlength=len(labels)).tolist(), train.draw(2000)
+        train = train.draw(2000)
         forest = RandomForestClassifier(30, random_state=options.seed).fit(
             train.x[:, -recording.schema.width :], train.y
         )
@@ -152,7 +153,6 @@ class Client:
             {
                 "columns": [column.name for column in recording.schema.columns],
                 "labels": labels,
-                "counts": counts,
                 "ranks": ranks,
             }
         )

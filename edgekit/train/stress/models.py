@@ -6,6 +6,7 @@ from edgekit.quiet import import_keras
 
 TREE_MODELS = ("lstm-rf", "lstm-xgboost")
 MODELS = (*TREE_MODELS, "lstm-gru", "lstm-cnn", "resnet-lstm-cnn")
+REVISION = 2
 _EMBEDDING = "embedding"
 
 
@@ -36,13 +37,16 @@ def _statistics(x: Any, roughness: bool) -> Any:
     return k.Activation("softsign")(k.Concatenate()(parts))
 
 
-def network(model: str, window: int, features: int, seed: int, roughness: bool = True) -> Any:
+def network(model: str, window: int, features: int, seed: int, revision: int = REVISION) -> Any:
+    """The global weights of run folder format 1 are for revision 1."""
     keras = import_keras()
     keras.utils.set_random_seed(seed)
     k, x = keras.layers, keras.Input((window, features))
     # Narrow, or the trees would rarely draw one of the statistics.
     learned = k.Dense(16, "tanh")(k.Dropout(0.5)(_encode(model, x)))
-    embedding = k.Concatenate(name=_EMBEDDING)([learned, _statistics(x, roughness)])
+    if revision > 1:  # the encoder soon learns people by heart, so it is turned down, and off for half the samples
+        learned = k.Dropout(0.5, noise_shape=(None, 1))(k.Rescaling(0.15)(learned))
+    embedding = k.Concatenate(name=_EMBEDDING)([learned, _statistics(x, roughness=revision > 1)])
     return keras.Model(x, k.Dense(1, "sigmoid")(k.Dense(64, "relu")(embedding)))
 
 

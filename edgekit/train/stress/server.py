@@ -14,6 +14,7 @@ from edgekit.formats.schema import Column, plain_label
 from edgekit.formats.table import plain_name
 from edgekit.train import runs
 from edgekit.train.options import StressOptions
+from edgekit.train.stress import models
 from edgekit.train.stress.client import SCORES, Agreement, Reply
 
 log = logging.getLogger(__name__)
@@ -65,8 +66,7 @@ def agree(ask: Ask, options: StressOptions) -> Agreement:
         raise InputError("the users' tables have no signal in common")
     kept = sorted(shared, key=lambda key: sum(own[key] for own in keyed))[: options.features]
     columns = tuple(Column(name, unused=key not in kept) for key, name in shared.items())
-    totals = [sum(dict(zip(f["labels"], f["counts"], strict=True)).get(label, 0) for f in replies) for label in labels]
-    return Agreement(options, columns, tuple(map(plain_label, labels)), (totals[0] + 1) / (sum(totals) + 2), True)
+    return Agreement(options, columns, tuple(map(plain_label, labels)), revision=models.REVISION)
 
 
 def _average(replies: list[Reply]) -> Weights:
