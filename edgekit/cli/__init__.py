@@ -3,13 +3,15 @@
 import importlib
 import logging
 import os
+import signal
 import sys
+import threading
 from typing import Any
 
 import click
 
 from edgekit import __version__
-from edgekit.errors import EdgekitError
+from edgekit.errors import EdgekitError, gist
 
 _COMMANDS = {
     "demo": "Train, convert and time a stress detector on simulated signals.",
@@ -61,6 +63,8 @@ class _Commands(click.Group):
         except BrokenPipeError:  # the reader has had enough, as `head` does
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             return None
+        except MemoryError as error:
+            raise click.ClickException(f"there is not enough memory: {gist(error)}") from None
         except OSError as error:
             raise click.ClickException(
                 f"{error.filename}: {error.strerror}" if error.filename else str(error)
@@ -79,3 +83,5 @@ def main() -> None:
     log = logging.getLogger("edgekit")
     log.handlers, log.propagate = [_Progress()], False
     log.setLevel(logging.INFO)
+    if threading.current_thread() is threading.main_thread():  # so that `kill` leaves no scratch files either
+        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))

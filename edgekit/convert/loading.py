@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from edgekit.errors import EdgekitError, gist, listing
+from edgekit.formats.limits import check_size
 from edgekit.quiet import import_keras
 from edgekit.sources.networks import mixed_precision_layers
 from edgekit.sources.tflite_model import TfliteModel
@@ -117,6 +118,7 @@ def load_object(source: Any, trusted: bool) -> Any:
     if path.suffix.lower() not in _LOADERS:
         raise EdgekitError(f"{path}: a model is a run folder or a file ending in {listing(_LOADERS)}")
     try:
+        check_size(path, "a model")
         return _LOADERS[path.suffix.lower()](path, trusted)
     except (EdgekitError, ImportError):
         raise

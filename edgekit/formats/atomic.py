@@ -2,7 +2,9 @@
 
 import contextlib
 import ctypes
+import glob
 import os
+import re
 import shutil
 import sys
 from collections.abc import Iterator
@@ -11,8 +13,23 @@ from pathlib import Path
 from edgekit.errors import EdgekitError
 
 
-def _sibling(target: Path) -> Path:
-    return target.with_name(f".{target.name}.{os.urandom(4).hex()}.partial")
+def _stage_for(target: Path) -> Path:
+    """A new name beside `target`. What killed processes left under such names is deleted."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    for old in target.parent.glob(f".{glob.escape(target.name)}.*.partial"):
+        owner = re.fullmatch(r"(\d{1,9})-[0-9a-f]{8}\.partial", old.name[len(target.name) + 2 :])
+        if owner and _has_ended(int(owner[1])):
+            shutil.rmtree(old, ignore_errors=True) if old.is_dir() else old.unlink(missing_ok=True)
+    return target.with_name(f".{target.name}.{os.getpid()}-{os.urandom(4).hex()}.partial")
+
+
+def _has_ended(process: int) -> bool:
+    try:
+        if os.name == "posix":  # on Windows, signal 0 is Ctrl+C
+            os.kill(process, 0)
+    except OSError as error:
+        return isinstance(error, ProcessLookupError)
+    return False
 
 
 def _flush(path: Path) -> None:
@@ -26,8 +43,7 @@ def staged_file(target: Path, signature: bytes) -> Iterator[Path]:
     target = target.resolve()
     if target.exists() and not _is_ours(target, signature):
         raise EdgekitError(f"{target} exists and edgekit did not write it; choose another name or delete it")
-    target.parent.mkdir(parents=True, exist_ok=True)
-    stage = _sibling(target)
+    stage = _stage_for(target)
     try:
         yield stage
         _flush(stage)
@@ -47,8 +63,7 @@ def _is_ours(target: Path, signature: bytes) -> bool:
 def staged_folder(target: Path) -> Iterator[Path]:
     """Yield an empty folder that takes the place of `target` if the block succeeds."""
     target = target.resolve()
-    target.parent.mkdir(parents=True, exist_ok=True)
-    stage = _sibling(target)
+    stage = _stage_for(target)
     stage.mkdir()
     try:
         yield stage
@@ -70,7 +85,7 @@ def _exchange(first: Path, second: Path) -> None:
         at_cwd, exchange = -100, 2
         if rename and rename(at_cwd, bytes(first), at_cwd, bytes(second), exchange) == 0:
             return
-    aside = second.rename(_sibling(second))
+    aside = second.rename(first.with_suffix(".earlier"))
     try:
         first.rename(second)
     except BaseException:

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from edgekit.errors import InputError
+from edgekit.formats.limits import check_size
 from edgekit.formats.schema import Shape
 
 MAX_PIXELS = 210_000_000
-MAX_BYTES = 1_000_000_000
 SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
 _JPEG_FRAMES = (0xC0, 0xC1, 0xC2)
 
@@ -96,8 +96,7 @@ def decode(content: bytes, name: str, shape: Shape) -> np.ndarray:
 
 def read(path: Path, shape: Shape) -> np.ndarray:
     try:
-        if path.stat().st_size > MAX_BYTES:
-            raise InputError(f"{path} is larger than the {MAX_BYTES // 10**9} GB that an image file may be")
+        check_size(path, "an image")
         return decode(path.read_bytes(), str(path), shape)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None

@@ -1,7 +1,5 @@
 """Read any input file (table, NumPy arrays, images) as batches of a schema's samples."""
 
-import zipfile
-import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -11,6 +9,7 @@ import numpy as np
 from edgekit.errors import InputError, gist, listing
 from edgekit.formats import images
 from edgekit.formats.arrays import encode, flatten
+from edgekit.formats.limits import check_size
 from edgekit.formats.schema import UNSEEN, Schema, join
 from edgekit.formats.table import Table, open_table
 from edgekit.formats.timeline import to_times, window_ends, windows
@@ -68,13 +67,16 @@ def read_batches(path: Path, schema: Schema, labelled: bool = False) -> Iterator
 def read_arrays(path: Path) -> tuple[np.ndarray | list[np.ndarray], np.ndarray | None]:
     """`x` and `y` of an .npz file (`x0`, `x1`, ... for several inputs), or the array of an .npy file."""
     try:
+        check_size(path, "a NumPy file")
         loaded = np.load(path)
         if isinstance(loaded, np.ndarray):
             return loaded, None
         with loaded:
             arrays = {name.lower(): loaded[name] for name in loaded.files}
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise InputError(f"{path} is not a NumPy file of plain arrays: {gist(error)}") from None
+    except (InputError, OSError):
+        raise
+    except Exception as error:  # NumPy, zipfile and zlib each have their own, and a false header gives MemoryError
+        raise InputError(f"{path} cannot be read as a NumPy file of plain arrays: {gist(error)}") from None
     several = [arrays[f"x{i}"] for i in range(len(arrays)) if f"x{i}" in arrays]
     if "x" not in arrays and not several:
         raise InputError(f"{path} needs an array called 'x' (or 'x0', 'x1', ...); it has {listing(arrays)}")

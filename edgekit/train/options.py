@@ -14,7 +14,7 @@ class StressOptions:
     label: str = option("label", "The label column.")
     window: int = option(30, "Rows in one sample.", least=3)
     features: int = option(10, "How many signals to keep.", least=1)
-    epochs: int = option(20, "At most this many rounds, of one local epoch each.", least=1)
+    epochs: int = option(20, "Rounds, of one local epoch each.", least=1)
     protocol: Literal["default", "paper"] = option("default", "The paper's split lets test windows overlap others.")
     fold: int = option(0, "Which fifth of the data is the test set, from 0 to 4.")
     seed: int = option(0, "Of the split and of training.")

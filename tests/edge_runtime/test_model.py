@@ -108,7 +108,7 @@ def test_an_altered_library_is_not_loaded(copy, cli):
     ("edit", "cause"),
     [
         (lambda text: text[:200], "is damaged"),
-        (lambda text: text.replace('"format": 1', '"format": 2'), "upgrade edgekit"),
+        (lambda text: text.replace('"format": ', '"format": 9'), "upgrade edgekit"),
         (lambda text: text.replace('"context_bytes": ', '"context_bytes": 1'), "was altered"),
         (lambda text: json.dumps({"name": "a web app"}), "not a bundle"),
     ],

@@ -165,8 +165,10 @@ def test_an_image_gets_each_members_vote(browser, keras, tmp_path):
     (tmp_path / "text.png").write_text("no picture")
     with serving(tmp_path / "b") as url:
         assert submit(browser, url, "status", tmp_path / "photos/red/0.png") == "red"
-        assert re.search(r"1 red .*\n2 red .*\n3 blue", find(browser, "body").text)
+        assert re.search(r"member 1 red .*\nmember 2 red .*\nmember 3 blue", find(browser, "body").text)
         assert "not a readable image" in submit(browser, url, "alert", tmp_path / "text.png")
+    named = client(tmp_path / "b").post("/predict", json={"inputs": str(tmp_path / "photos/red/0.png")})
+    assert named.status_code == 400 and "not an array of numbers" in named.json["error"]
 
 
 def test_reports_fit_a_phone_and_keep_names_as_text(browser, flows, stress):

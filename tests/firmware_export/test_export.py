@@ -292,7 +292,9 @@ def test_a_raspberry_pi_bundles_own_library_gives_the_hosts_answers(stress, tmp_
     manifest = convert(stress.run, device=device, precision="int16", output=tmp_path / "b")
     library = manifest.program.libraries[0]
     assert (
-        library.level == "neon" and manifest.program.engines == ("native", "litert") and manifest.timing == "estimated"
+        library.level == ("dotprod" if device == "rpi4" else "neon")
+        and manifest.program.engines == ("native", "litert")
+        and manifest.timing == "estimated"
     )
     (tmp_path / "load.c").write_text(LOADER)
     subprocess.run(

@@ -129,9 +129,7 @@ def test_only_weights_counts_ranks_names_and_metrics_leave_a_client(tmp_path):
         assert set(reply.facts) <= {"name", "columns", "labels", "ranks", "loss", "val_loss", *SCORES}
         assert sorted(reply.facts.get("ranks", range(10))) == list(range(10))
         assert all(
-            np.ndim(value) == 0
-            for key, value in reply.facts.items()
-            if key not in ("columns", "labels", "ranks")
+            np.ndim(value) == 0 for key, value in reply.facts.items() if key not in ("columns", "labels", "ranks")
         )
         assert [w.shape for w in reply.weights] in ([], [w.shape for w in shared.agreement.network().get_weights()])
     assert set(RUN.open(tmp_path / "global").checksums) == {

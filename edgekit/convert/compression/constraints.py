@@ -9,6 +9,7 @@ import functools
 import math
 import os
 from collections.abc import Callable, Iterator, Sequence
+from types import SimpleNamespace
 from typing import Any
 from unittest.mock import patch
 
@@ -31,8 +32,13 @@ _ROUNDED = (*_PRODUCTS, *_FUSED, "SeparableConv2D", "LayerNormalization", "Add",
 def _tfmot() -> Any:
     import_keras()
     with patch.dict(os.environ), muted():  # it sets TF_USE_LEGACY_KERAS, which child processes would inherit
-        import tensorflow_model_optimization
-    return tensorflow_model_optimization
+        import tensorflow_model_optimization as tfmot
+        from tensorflow_model_optimization.python.core.sparsity.keras.pruning_impl import Pruning
+    return SimpleNamespace(
+        Quantizer=tfmot.quantization.keras.quantizers.LastValueQuantizer,
+        PolynomialDecay=tfmot.sparsity.keras.PolynomialDecay,
+        Pruning=Pruning,
+    )
 
 
 def products(network: Any) -> list[Any]:
@@ -46,7 +52,7 @@ def rounded_kernel(layer: Any) -> Any:
     kernel, depthwise = layer.weights[0].value, "Depthwise" in type(layer).__name__
     columns = tf.reshape(kernel, (-1, math.prod(kernel.shape[-2 if depthwise else -1 :])))
     peak = tf.stop_gradient(tf.reduce_max(tf.abs(columns), axis=0)) + 1e-20
-    quantizer = _tfmot().quantization.keras.quantizers.LastValueQuantizer(8, False, True, True)
+    quantizer = _tfmot().Quantizer(8, False, True, True)
     unit = quantizer(columns / peak, False, {"min_var": tf.constant(-1.0), "max_var": tf.constant(1.0)})
     return tf.reshape(unit * peak, kernel.shape)
 
@@ -56,7 +62,7 @@ def watched(network: Any, rounded: bool) -> Iterator[list[Any]]:
     """The list collects the tensors that TFLite would keep. They may be `rounded` over their batch's range."""
     import tensorflow as tf
 
-    quantizer, seen = _tfmot().quantization.keras.quantizers.LastValueQuantizer(8, False, False, False), []
+    quantizer, seen = _tfmot().Quantizer(8, False, False, False), []
 
     def watching(call: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(call)
@@ -78,16 +84,15 @@ def watched(network: Any, rounded: bool) -> Iterator[list[Any]]:
 
 def pruner(network: Any, sparsity: float, steps: int, step: Any) -> Any:
     import tensorflow as tf
-    from tensorflow_model_optimization.python.core.sparsity.keras.pruning_impl import Pruning
 
     kernels = [w.value for w in network.weights if "kernel" in w.name and math.prod(w.shape) >= _LEAST_PRUNED]
     if not kernels:
         raise EdgekitError(f"{network.name!r} has no kernel of {_LEAST_PRUNED:,} weights or more to prune")
     every = max(1, int(steps * _PRUNING_SHARE) // 20)
     end = every * max(1, int(steps * _PRUNING_SHARE) // every)
-    schedule = _tfmot().sparsity.keras.PolynomialDecay(0.0, sparsity, 0, end, frequency=every)
+    schedule = _tfmot().PolynomialDecay(0.0, sparsity, 0, end, frequency=every)
     triples = [(kernel, tf.Variable(tf.ones_like(kernel)), tf.Variable(0.0)) for kernel in kernels]
-    return Pruning(lambda: step, triples, schedule, (1, 1), "AVG")
+    return _tfmot().Pruning(lambda: step, triples, schedule, (1, 1), "AVG")
 
 
 def round_kernels(network: Any, samples: Sequence[np.ndarray]) -> None:

@@ -7,6 +7,7 @@ from edgekit.quiet import import_keras
 TREE_MODELS = ("lstm-rf", "lstm-xgboost")
 MODELS = (*TREE_MODELS, "lstm-gru", "lstm-cnn", "resnet-lstm-cnn")
 REVISION = 2
+HEAD_ARRAYS = 4  # the last of a network's weights
 _EMBEDDING = "embedding"
 
 

@@ -20,8 +20,9 @@ from edgekit.train.stress.client import SCORES, Agreement, Reply
 log = logging.getLogger(__name__)
 Weights = tuple[np.ndarray, ...]
 Ask = Callable[[str, Agreement, Weights, int], list[Reply]]  # the replies of the clients that answered
-_PATIENCE = 5
-_MOMENTUM = 0.8  # users pull apart, so their mean step is short; this builds up what they share (FedAvgM)
+# Users pull apart, so their mean step is short; momentum builds up what they share (FedAvgM). The encoder has none,
+# or it learns them by heart.
+_MOMENTUM = 0.8
 _AGREEMENT_FILE, _WEIGHTS_FILE = "agreement.json", "weights.npz"
 
 
@@ -82,24 +83,31 @@ def _average(replies: list[Reply]) -> Weights:
 
 
 def federate(ask: Ask, agreement: Agreement) -> Global:
-    """A round reports the validation loss of the weights that it started from, which saves a message."""
-    weights = best = tuple(agreement.network().get_weights())
-    velocity = [np.zeros_like(own) for own in weights]
+    """The model is the mean of the second half of the rounds, since validation loss is too noisy to choose one by.
+
+    A round reports the losses of the weights that it started from, so a last one reports on that mean.
+    """
+    weights, rounds = tuple(agreement.network().get_weights()), agreement.options.epochs
+    velocity, later = [np.zeros_like(own) for own in weights], []
+    momenta = [0.0] * (len(weights) - models.HEAD_ARRAYS) + [_MOMENTUM] * models.HEAD_ARRAYS
     history: dict[str, list[float]] = {"loss": [], "val_loss": []}
-    for round_ in range(agreement.options.epochs + 1):
-        replies = _asked(ask, "train", agreement, weights, round_)
+
+    def train(start: Weights, round_: int) -> Weights:
+        replies = _asked(ask, "train", agreement, start, round_)
         counts = [reply.facts["samples"] for reply in replies]
         for key, values in history.items():
             values.append(float(np.average([reply.facts[key] for reply in replies], weights=counts)))
-        stale = round_ - int(np.argmin(history["val_loss"]))
-        best = best if stale else weights
-        log.info(f"Round {round_}: {len(replies)} users, validation loss {history['val_loss'][-1]:.4f}")
-        if stale >= _PATIENCE:
-            break
-        moves = zip(velocity, _average(replies), weights, strict=True)
-        velocity = [_MOMENTUM * earlier + mean - own for earlier, mean, own in moves]
+        log.info(f"Round {round_} of {rounds}: {len(replies)} users, validation loss {history['val_loss'][-1]:.4f}")
+        return _average(replies)
+
+    for round_ in range(rounds):
+        moves = zip(momenta, velocity, train(weights, round_), weights, strict=True)
+        velocity = [momentum * earlier + mean - own for momentum, earlier, mean, own in moves]
         weights = tuple(own + move for own, move in zip(weights, velocity, strict=True))
-    return Global(agreement, best, history)
+        later += [weights] * (round_ >= rounds // 2)
+    weights = tuple(np.mean(arrays, axis=0) for arrays in zip(*later, strict=True))
+    train(weights, rounds)
+    return Global(agreement, weights, history)
 
 
 def conclude(ask: Ask, model: Global, folder: Path, name: str) -> dict[str, Any]:

@@ -1,0 +1,78 @@
+"""Pruning, training for int8, and the remedies for a network that stock int8 ruins."""
+
+import os
+
+import numpy as np
+import pytest
+
+import edgekit
+from edgekit import EdgekitError
+from edgekit.convert import convert
+from edgekit.convert.refining import rounding
+from edgekit.formats import tflite_file
+from edgekit.train.intrusion import models
+
+
+def error_of(candidate):
+    return next(figure.value for figure in candidate.figures if figure.name == "probability error")
+
+
+def centred(model, x, gain):
+    """An untrained network as a classifier whose classes are all common."""
+    last = model.layers[-1]
+    inner = np.asarray(type(model)(model.layers[:-1])(x))
+    kernel = np.asarray(last.kernel)
+    kernel = kernel * gain / (inner @ kernel).std(axis=0)
+    last.set_weights([kernel, -inner.mean(axis=0) @ kernel])
+    return model
+
+
+def test_rounding_errors_cancel_on_inputs_that_go_together(rng):
+    inputs = (rng.normal(size=(2000, 4)) @ rng.normal(size=(4, 64)) + 3).astype(np.float32)
+    kernel, bias = rng.normal(size=(8, 1, 1, 64)).astype(np.float32), np.zeros(8, np.float32)
+    exact, scales = inputs @ kernel[:, 0, 0].T, rounding.scales_of(kernel)[:, None]
+    nearest = inputs @ (np.rint(kernel[:, 0, 0] / scales) * scales).T
+    rounding.round_kernel(kernel, bias, inputs[:, None, None])
+    np.testing.assert_allclose(steps := kernel[:, 0, 0] / scales, np.rint(steps), atol=1e-3)
+    assert np.abs(inputs @ kernel[:, 0, 0].T + bias - exact).mean() < 0.3 * np.abs(nearest - exact).mean()
+
+
+def test_equalizing_rescues_channels_of_very_different_size(keras, rng, tmp_path):
+    k, x = keras.layers, rng.normal(size=(900, 6, 6, 3)).astype(np.float32)
+    layers = [k.Conv2D(8, 1, activation="relu"), k.DepthwiseConv2D(3), k.Flatten(), k.Dense(3, "softmax")]
+    source = centred(keras.Sequential([keras.Input(x.shape[1:]), *layers]), x, 2)
+    gains = np.r_[100, np.ones(7)]
+    layers[0].kernel.assign(np.asarray(layers[0].kernel) * gains)
+    layers[1].kernel.assign(np.asarray(layers[1].kernel) / gains[:, None])
+    manifest = convert(source, data=x, output=tmp_path / "b", precision="int8")
+    stock, equalized = (c for c in manifest.candidates if c.variant in ("", "equalized") and c.precision == "int8")
+    assert stock.rejected and error_of(equalized) < 0.3 * error_of(stock)
+    assert np.abs(edgekit.load(tmp_path / "b")(x) - source(x)).mean() < 0.01
+
+
+def test_pruning_zeroes_weights_and_leaves_the_callers_model_alone(keras, rng, tmp_path):
+    k, x = keras.layers, (rng.normal(size=(2000, 3)) @ rng.normal(size=(3, 40))).astype(np.float32)
+    source = centred(keras.Sequential([keras.Input((40,)), k.Dense(64, "relu"), k.Dense(1, "sigmoid")]), x, 4)
+    before = source.get_weights()
+    manifest = convert(source, data=x, output=tmp_path / "b", prune=0.5, precision="float32", tune_steps=1000)
+    assert all((old == new).all() for old, new in zip(before, source.get_weights(), strict=True))
+    file = tflite_file.parse((tmp_path / "b" / manifest.program.networks[0].tflite.path).read_bytes())
+    kernel = max((buffer.data for buffer in file.buffers if buffer.data is not None), key=len)
+    assert (np.frombuffer(kernel, np.float32) == 0).mean() == pytest.approx(0.5, abs=0.01)
+    assert np.abs(edgekit.load(tmp_path / "b")(x) - source(x)).mean() < 0.01
+    assert "TF_USE_LEGACY_KERAS" not in os.environ
+    with pytest.raises(EdgekitError, match="no candidate passes"):
+        convert(source, data=x, output=tmp_path / "b", prune=0.99, precision="float32", tune_steps=20)
+    with pytest.raises(EdgekitError, match="--prune cannot be checked: no --data"):
+        convert(source, output=tmp_path / "b", prune=0.5)
+
+
+def test_qat_gives_the_intrusion_network_in_int8_with_less_error_than_stock(keras, rng, tmp_path):
+    x = rng.normal(size=(3000, 24, 1)).astype(np.float32)
+    source = models.ids_cnn(24)
+    source.compile("adam", "binary_crossentropy")
+    source.fit(x, x[:, 3] + x[:, 9] > 0, epochs=2, verbose=0)
+    manifest = convert(source, data=x, output=tmp_path / "b", qat=True, engine="litert", tune_steps=100)
+    stock = next(candidate for candidate in manifest.candidates if candidate.name == "litert int8")
+    assert manifest.chosen.name == "litert int8 (QAT)" and error_of(manifest.chosen) < error_of(stock)
+    assert np.abs(edgekit.load(tmp_path / "b")(x) - source(x)).mean() < 0.01
