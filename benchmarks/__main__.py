@@ -3,11 +3,12 @@
 Exits 1 if a target is missed.
 """
 
+import os
 import re
 import sys
 from pathlib import Path
 
-from benchmarks import arm, networks, pipelines, startup, trees
+from benchmarks import arm, images, networks, pipelines, startup, trees
 from benchmarks.common import Row
 
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
@@ -19,7 +20,7 @@ SUITES = {
     "pipelines": pipelines.run,
     "startup": startup.run,
     "arm": arm.run,
-}
+} | ({"images": images.run} if "EDGEKIT_DATA" in os.environ else {})
 
 missed = False
 for suite in sys.argv[1:] or SUITES:

@@ -1,6 +1,6 @@
 """The mpox recipe's accuracy on the public images in EDGEKIT_DATA, beside a linear head on a frozen ResNet50.
 
-python -m benchmarks.mpox default|paper|duplicates [IMAGES_PER_CLASS]
+python -m benchmarks.mpox default|paper|duplicates
 """
 
 import os
@@ -22,7 +22,8 @@ from edgekit.train.mpox.features import features
 from edgekit.train.mpox.photos import FOLDS, Division, Photos, divide, read_photos
 from edgekit.train.options import MpoxOptions
 
-DATA = Path(os.environ["EDGEKIT_DATA"])
+DATA = Path(os.environ.get("EDGEKIT_DATA", "data"))
+OPTIONS = MpoxOptions(alpha=0.25, per_class=500)
 WEIGHTS = {
     "mobilenet": str(DATA / "weights/mobilenet_2_5_224_tf_no_top.h5"),
     "resnet50": "hf://timm/resnet50.a1_in1k",
@@ -74,9 +75,7 @@ def compare_accuracy(photos: Photos, options: MpoxOptions) -> None:
 
 
 if __name__ == "__main__":
-    evaluation, per_class = [*sys.argv[1:], "250"][:2]
-    options = MpoxOptions(
-        alpha=0.25, per_class=int(per_class), protocol="paper" if evaluation == "paper" else "default"
-    )
+    (evaluation,) = sys.argv[1:]
+    options = replace(OPTIONS, protocol="paper" if evaluation == "paper" else "default")
     photos = read_photos(DATA / "msid", options)
     compare_duplicates(photos) if evaluation == "duplicates" else compare_accuracy(photos, options)

@@ -11,6 +11,7 @@ import numpy as np
 from edgekit.convert import ir
 from edgekit.convert.ir import Graph, Node, Tensor
 from edgekit.convert.passes import fuse
+from edgekit.edge_runtime.litert import open_interpreter
 from edgekit.errors import UnsupportedError
 from edgekit.formats import tflite_file
 from edgekit.formats.bundle import Tflite
@@ -302,8 +303,9 @@ RULES: dict[str, Callable[[_Reader, Any, Tensor], Tensor]] = {
 
 
 def _lower_operator(r: _Reader, op: Any) -> None:
-    name, first = tflite_file.operator_name(r.model, op), int(op.outputs[0])
+    name = tflite_file.operator_name(r.model, op)
     try:
+        first = int(op.outputs[0])
         if name == "DEQUANTIZE" and r.type_of(op.inputs[0]) == "float16":
             r.folded[first] = r.constant(op.inputs[0]).astype(np.float32)
         elif name in RULES:
@@ -312,12 +314,17 @@ def _lower_operator(r: _Reader, op: Any) -> None:
             raise _NoKernel
     except _NoKernel as detail:
         raise UnsupportedError(f"the TFLite operator {name}{detail} has no C kernel") from None
+    except (AttributeError, LookupError, TypeError, ValueError) as error:  # LiteRT lets odd options and sizes pass
+        raise UnsupportedError(f"the TFLite operator {name} is malformed, and so has no C kernel") from error
 
 
 def lower(content: bytes, ours: Tflite | None = None) -> Graph:
     """A file of `ours` has its ends in another order, and conversions from and to float there, which are left out."""
     r = _Reader(tflite_file.parse(content))
     graph = r.model.subgraphs[0]
+    for found in open_interpreter(content, reference=True).get_tensor_details():  # it overrules the stated shapes
+        if found["index"] < len(graph.tensors):
+            graph.tensors[found["index"]].shape = found["shape"]
     inputs, outputs = (list(map(int, end)) for end in ((ours or graph).inputs, (ours or graph).outputs))
     operators = list(graph.operators or ())
     for op in list(operators) if ours else ():

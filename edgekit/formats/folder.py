@@ -40,10 +40,14 @@ class Folder(Generic[T]):
     checksums: dict[str, str]
 
     def file(self, name: str) -> Path:
-        path = (self.path / name).resolve()
-        if name not in self.checksums or not path.is_relative_to(self.path.resolve()):
-            raise EdgekitError(f"{self.path}: its index names {name!r}, which is not one of its own files")
-        if not path.is_file() or checksum(path) != self.checksums[name]:
+        try:
+            path = (self.path / name).resolve()
+            own, present = name in self.checksums and path.is_relative_to(self.path.resolve()), path.is_file()
+        except (ValueError, OSError, RuntimeError):  # a name that no file can have, or a loop of links
+            own = False
+        if not own:
+            raise EdgekitError(f"{self.path}: its index names {name!r:.200}, which is not one of its own files")
+        if not present or checksum(path) != self.checksums[name]:
             raise EdgekitError(f"{self.path}: {name} is missing, truncated or altered; copy the folder again")
         return path
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import sys
 import types
 import typing
 from typing import Any, TypeVar
@@ -24,6 +25,8 @@ def parse(kind: type[T], value: Any) -> T:
 
 def _parse(kind: Any, value: Any, where: str) -> Any:
     origin, args = typing.get_origin(kind), typing.get_args(kind)
+    if type(value) is int and abs(value) > sys.float_info.max:
+        raise ValueError(f"{where} is too large")
     if kind is Any or type(value) is kind or (origin is typing.Literal and value in args):
         return value
     if kind is float and type(value) is int:

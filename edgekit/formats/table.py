@@ -65,7 +65,7 @@ class Table:
         for chunk in chunks:
             lines += chunk
             found = _named_header(lines, wanted, self._spellings) if wanted else None
-            if found or len(lines) >= _HEADER_LINES:
+            if found or len(_head(lines)) == _HEADER_LINES:
                 break
         if not any(line.strip() for line in lines):
             raise InputError(f"{name} is empty")
@@ -200,10 +200,15 @@ def _cells(line: str, separator: str) -> list[str]:
         return [line]
 
 
+def _head(lines: list[str]) -> dict[int, str]:
+    """The lines, by position, among which the header is looked for."""
+    return dict(itertools.islice(((at, line) for at, line in enumerate(lines) if line.strip()), _HEADER_LINES))
+
+
 def _named_header(
     lines: list[str], wanted: Sequence[str], spellings: Sequence[Callable[[str], str]]
 ) -> tuple[int, str] | None:
-    for at, line in enumerate(lines[:_HEADER_LINES]):
+    for at, line in _head(lines).items():
         splits = {separator: _cells(line, separator) for separator in _SEPARATORS}
         separator = max(splits, key=lambda s: len(splits[s]))
         present = {spell(cell) for cell in splits[separator] for spell in spellings}
@@ -214,7 +219,7 @@ def _named_header(
 
 def _likely_header(lines: list[str]) -> tuple[int, str]:
     """The separator that splits most lines alike, and the first line that is mostly filled under it."""
-    head = {at: line for at, line in enumerate(lines[:_HEADER_LINES]) if line.strip()}
+    head = _head(lines)
     best: tuple[tuple[Any, ...], int, str] = ((), 0, ",")
     for separator in _SEPARATORS:
         rows = {at: _cells(line, separator) for at, line in head.items()}

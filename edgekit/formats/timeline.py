@@ -33,7 +33,7 @@ def to_times(cells: np.ndarray, where: str) -> np.ndarray:
 def _seconds(text: pd.Series, **options: object) -> np.ndarray:
     with warnings.catch_warnings(action="ignore"):
         dates = pd.to_datetime(text, errors="coerce", utc=True, **options)
-    return (dates - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy(float)
+    return (dates - pd.Timestamp("1970-01-01T00:00Z")).dt.total_seconds().to_numpy(float)
 
 
 def usual_period(times: np.ndarray) -> float | None:

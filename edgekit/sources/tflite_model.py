@@ -16,11 +16,14 @@ from edgekit.formats import tflite_file
 
 _VERIFY = """
 import sys
-from ai_edge_litert.interpreter import Interpreter
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
+content = sys.stdin.buffer.read()
 try:
-    interpreter = Interpreter(model_content=sys.stdin.buffer.read())
-    interpreter.allocate_tensors()
-    interpreter.invoke()
+    for kernels in (OpResolverType.AUTO, OpResolverType.BUILTIN_REF):
+        interpreter = Interpreter(model_content=content, experimental_op_resolver_type=kernels)
+        interpreter.allocate_tensors()
+        interpreter.invoke()
+        interpreter.get_input_details(), interpreter.get_output_details()
 except Exception as error:
     print(error)
     sys.exit(1)
@@ -41,12 +44,15 @@ class TfliteModel:
             why = done.stdout.decode(errors="replace").strip()[:300] or "it crashes LiteRT"
             raise EdgekitError(f"{path} is not a .tflite model that LiteRT can run: {why}")
         interpreter = model.reference()
+        if not interpreter.get_input_details() or not interpreter.get_output_details():
+            raise EdgekitError(f"{path} has no inputs or no outputs")
         for end in interpreter.get_input_details() + interpreter.get_output_details():
             if end["dtype"] != (np.int8 if end["quantization"][0] else np.float32) or list(end["shape"][:1]) != [1]:
                 raise UnsupportedError(
                     f"{path}: tensor {end['name']!r} is {end['dtype'].__name__} of shape {end['shape'].tolist()}; "
                     "inputs and outputs must be float32 or quantized int8, with a batch of 1"
                 )
+        model.answers([np.zeros((1, *shape)) for shape in model.shapes])  # LiteRT finds some damage only now
         return model
 
     def reference(self) -> Any:

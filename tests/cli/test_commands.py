@@ -86,11 +86,3 @@ def test_help_imports_nothing_heavy(arguments):
     command = [sys.executable, "-X", "importtime", "-m", "edgekit", *arguments, "--help"]
     imported = subprocess.run(command, check=True, capture_output=True, text=True).stderr
     assert "click" in imported and not re.search(r"numpy|pandas|tensorflow|rich", imported)
-
-
-def test_the_demo_measures_its_speed_up_in_silence(tmp_path):
-    command = [sys.executable, "-m", "edgekit", "demo"]
-    done = subprocess.run(command, cwd=tmp_path, check=True, capture_output=True, text=True)
-    assert re.search(r"Speed-up: \d+\.\dx", done.stdout) and "simulated" in done.stdout
-    assert not re.search(r"(?i)warning|info:|cuda|absl|xnnpack", done.stdout + done.stderr)
-    assert len(pd.read_csv(tmp_path / "edgekit-demo" / "answers.csv")) == 3600

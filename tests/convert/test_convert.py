@@ -247,3 +247,18 @@ def test_class_names_in_another_order_than_sorted_are_caught():
     assert name_classes(task, outputs, np.array(["no", "yes"] * 10), None).classes == ("no", "yes")
     with pytest.raises(EdgekitError, match="--classes normal,attack"):
         name_classes(task, outputs, np.array(["normal", "attack"] * 10), None)
+
+
+def test_a_custom_layer_converts_from_python_and_its_file_says_so(keras, cli, rng, tmp_path, out):
+    class Squash(keras.layers.Layer):
+        def call(self, x):
+            return x / (1 + x * x)
+
+    keras.Sequential([keras.Input((3,)), Squash(), keras.layers.Dense(2)]).save(tmp_path / "m.keras")
+    assert "load it in Python" in cli("convert", tmp_path / "m.keras", "-o", out, status=1).stderr
+    source, x = (
+        keras.models.load_model(tmp_path / "m.keras", custom_objects={"Squash": Squash}),
+        rng.normal(size=(9, 3)),
+    )
+    convert(source, output=out)
+    np.testing.assert_allclose(edgekit.load(out)(x), source(x), atol=1e-5)

@@ -125,3 +125,16 @@ def test_a_manifest_cannot_point_outside_its_folder(stress, copy):
     BUNDLE.write_index(copy, replace(manifest, program=replace(manifest.program, libraries=outside)))
     with pytest.raises(EdgekitError, match="not one of its own files"):
         edgekit.load(copy)
+
+
+@pytest.mark.parametrize("name", ["a\0b", "\ud800", "x" * 5000, "../outside"])
+def test_a_name_that_no_file_of_the_bundle_can_have_is_refused(copy, name):
+    opened = BUNDLE.open(copy)
+    with pytest.raises(EdgekitError, match="not one of its own files"):
+        replace(opened, checksums={name: ""}).file(name)
+
+
+def test_a_number_beyond_any_float_is_refused(copy):
+    BUNDLE.write_index(copy, replace(BUNDLE.open(copy).record, check_samples=10**400))
+    with pytest.raises(EdgekitError, match="check_samples is too large"):
+        edgekit.load(copy)

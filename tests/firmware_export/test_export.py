@@ -1,14 +1,18 @@
 """Microcontroller code, on emulated cores and through real toolchains."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
+from sklearn.compose import make_column_transformer
 from sklearn.ensemble import RandomForestClassifier
+from sklearn.preprocessing import OneHotEncoder
 from xgboost import XGBRegressor
 
 import edgekit
@@ -17,6 +21,7 @@ from edgekit.convert import convert, tflite_layers
 from edgekit.convert.emit import memory
 from edgekit.device_profiles.devices import load_device
 from edgekit.firmware_export import export
+from edgekit.formats import tflite_file
 from edgekit.sources.tflite_model import TfliteModel
 from tests.helpers import shaken
 
@@ -316,3 +321,36 @@ def test_a_raspberry_pi_bundles_own_library_gives_the_hosts_answers(stress, tmp_
     )
     errors = np.abs(found.reshape(-1, 2) - edgekit.load(tmp_path / "b", "native")(x))
     assert errors.mean() < 1e-4 and errors.max() < 0.03  # rounding may move a sample across one tree's split
+
+
+@needs("gcc", "cmake")
+def test_hostile_names_stay_text_in_the_c_and_the_build_files(keras, rng, tmp_path):
+    names = ["*/\n#error out\n/*", 'a"); system("x\\', "??/", "${X} $(x) {{ 7 }} \0\u202e"]
+    frame = pd.DataFrame(rng.normal(size=(50, 4)), columns=names).assign(**{names[0]: rng.choice(names[:3], 50)})
+    front = make_column_transformer((OneHotEncoder(sparse_output=False), [names[0]]), remainder="passthrough")
+    layers = [keras.layers.Dense(4, "softmax", name="*\n#error layer\n\\")]
+    source = keras.Sequential([keras.Input((6,)), *layers], name="\n#error model")
+    (tmp_path / "*\n#error.toml").write_text('target="cortex-m4f"\nmhz=1\nram_bytes=65536\nflash_bytes=65536')
+    options = {"classes": names, "device": str(tmp_path / "*\n#error.toml"), "output": tmp_path / "b"}
+    convert(source, preprocess=front.fit(frame), **options)
+    for layout in ("arduino", "tflm", "c"):
+        export(tmp_path / "b", tmp_path / layout, layout, name=")\nmessage(FATAL_ERROR ${X})#")
+        for path in (path for path in (tmp_path / layout).rglob("*.*") if path.name != "export.json"):
+            text = path.read_text()
+            assert text.isascii() and not re.search(r'#error [olm]|FATAL_ERROR \$|system\("|\?\?/|\0', text), path
+    for command in (["cmake", "-B", "build", "-DCMAKE_C_FLAGS=-Wall -Werror"], ["cmake", "--build", "build"]):
+        subprocess.run(command, cwd=tmp_path / "c", check=True, capture_output=True)
+
+
+def test_a_file_whose_stated_shapes_or_options_are_wrong_gives_literts_answers(images, tmp_path):
+    _, x, _, path = images
+    parsed = tflite_file.parse(path.read_bytes())
+    graph = parsed.subgraphs[0]
+    graph.tensors[graph.operators[0].outputs[0]].shape = [1, 2, 2, 1]
+    (tmp_path / "m.tflite").write_bytes(tflite_file.serialize(parsed))
+    convert(tmp_path / "m.tflite", output=tmp_path / "b", engine="native")
+    np.testing.assert_allclose(edgekit.load(tmp_path / "b")(x), images[0](x), atol=1e-4)
+    dense = next(op for op in graph.operators if tflite_file.operator_name(parsed, op) == "FULLY_CONNECTED")
+    dense.builtinOptionsType = tflite_file.schema().BuiltinOptions.Pool2DOptions
+    dense.builtinOptions = tflite_file.schema().Pool2DOptionsT()
+    assert "FULLY_CONNECTED is malformed" in tflite_layers.lower(tflite_file.serialize(parsed)).obstacle

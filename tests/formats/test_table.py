@@ -34,6 +34,7 @@ def read(tmp_path, content, names=("heart rate", "eda"), file="t.csv"):
         CLEAN.replace("\n", ",\n"),
         "Export of 2 May\n\n" + CLEAN,
         "Export,,\n,,\n" + CLEAN.replace("calm\n", "calm\n\n,,\n"),
+        "\n" * 60 + CLEAN,
         "sep=;\n" + CLEAN.replace(",", ";"),
         CLEAN.replace("a b\n", "a b\nheart rate,eda,note\n"),
         CLEAN.replace("a b", '"a, ""b""\nc"').replace("71.5", '"71.5"'),
@@ -104,3 +105,7 @@ def test_spellings_of_time_give_the_same_step(cells):
 def test_dates_whose_step_depends_on_the_reading_are_refused():
     with pytest.raises(InputError, match="day or month first"):
         to_times(np.array(["01/02/2024", "02/02/2024"]), "t.csv")
+
+
+def test_a_year_far_from_ours_is_a_gap_and_no_crash():
+    assert np.diff(to_times(np.array(["2024-01-02 10:00", "0202-01-02 10:00"]), "t.csv")) < 0
