@@ -10,9 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from edgekit.convert.workshop import host_levels
+from edgekit.device_profiles.targets import Level
 from edgekit.report.words import duration
 
 CACHE = Path(__file__).parents[1] / "build" / "benchmarks"
+OURS, HELD = "edgekit", "edgekit with AVX2"
 _PEAK = "\nprint(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
 
 
@@ -26,6 +29,7 @@ class Row:
     theirs: float
     peer: str
     needs: float
+    avx2: float | None = None  # edgekit's time when it is held to AVX2, on a CPU that has more
 
     @property
     def ratio(self) -> float:
@@ -41,13 +45,19 @@ class Row:
             "edgekit": ", ".join(filter(None, [duration(self.ours), self.variant])),
             "Against": f"{duration(self.theirs)}, {self.peer}",
             "Ratio": f"{self.ratio:.1f}x",
+            **({"Held to AVX2": f"{self.theirs / self.avx2:.1f}x"} if self.avx2 else {}),
             "Target": f"{self.needs:g}x" + ", **missed**" * self.missed,
         }
 
 
-def against(work: str, variant: str, ours: float, peers: dict[str, float], needs: float) -> Row:
-    peer = min(peers, key=peers.__getitem__)
-    return Row(work, ours, variant, peers[peer], peer, needs)
+def against(work: str, variant: str, times: dict[str, float], needs: float) -> Row:
+    peer = min((name for name in times if name not in (OURS, HELD)), key=times.__getitem__)
+    return Row(work, times[OURS], variant, times[peer], peer, needs, times.get(HELD))
+
+
+def our_levels() -> dict[str, Level]:
+    best, *others = host_levels()
+    return {OURS: best} | {HELD: level for level in others if level.name == "avx2"}
 
 
 def cached(name: str, make: Callable[[], Any]) -> Any:

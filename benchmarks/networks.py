@@ -3,6 +3,7 @@
 import ctypes
 import tempfile
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from sklearn.datasets import make_classification
 from sklearn.preprocessing import minmax_scale, scale
 
 from benchmarks import peers
-from benchmarks.common import Row, against, cached
+from benchmarks.common import OURS, Row, against, cached, our_levels
 from edgekit.convert import contest, importing, subject, trials
 from edgekit.convert.data import Data
 from edgekit.convert.emit.syntax import kernel_headers
@@ -82,10 +83,10 @@ def peak_rate(shop: Workshop) -> float:
     return peak(100_000) / interleaved([(peak, [100_000])], summary=min)[0]
 
 
-def _race(ours: Any, peers: Peers, rounds: int) -> tuple[float, dict[str, float]]:
-    """Microseconds per sample. Each peer is (call, inputs)."""
-    own, *others = interleaved([ours, *peers.values()], rounds)
-    return own / len(ours[1][0]), {name: t / len(peers[name][1][0]) for name, t in zip(peers, others, strict=True)}
+def _race(contenders: Peers, rounds: int) -> dict[str, float]:
+    """Microseconds per sample. Each contender is (call, inputs)."""
+    times = interleaved(list(contenders.values()), rounds)
+    return {name: t / len(inputs[0]) for (name, (_, inputs)), t in zip(contenders.items(), times, strict=True)}
 
 
 def compare(name: str, model: Any, x: np.ndarray, y: np.ndarray, needs: tuple[float, ...]) -> Iterator[Row]:
@@ -99,15 +100,21 @@ def compare(name: str, model: Any, x: np.ndarray, y: np.ndarray, needs: tuple[fl
         chosen, singles = trials.best(passed, "latency"), list(x[:, None])
         onnx = peers.passing(name, peers.onnx_calls(model, x, Path(folder)), what)
         calls = {t.candidate.name: peers.litert_call(t, shop) for t in passed if t.candidate.engine == "litert"} | onnx
-        ours, times = _race((chosen.model, singles), {n: (call, singles) for n, call in calls.items()}, 31)
-        yield against(f"{name}: one sample", chosen.candidate.name, ours, times, needs[0])
+        theirs = {n: (call, singles) for n, call in calls.items()}
+
+        def ours(trial: trials.Trial, inputs: list[np.ndarray]) -> Peers:
+            built = {n: shop.build(trial.source, [level]) for n, level in our_levels().items()}
+            built = {n: replace(trial.program, libraries=own.libraries) for n, own in built.items()}
+            return {n: (shop.open(what.pipeline, own, trial.candidate.engine), inputs) for n, own in built.items()}
+
+        yield against(f"{name}: one sample", chosen.candidate.name, _race(ours(chosen, singles) | theirs, 31), needs[0])
         if len(needs) == 1:
             return
 
         plain = next(trial for trial in passed if trial.candidate.name == "native float32")
-        ours, times = _race((plain.model, singles), {n: (c, singles) for n, c in calls.items() if "float32" in n}, 31)
-        share = what.pipeline.graphs[0].multiply_adds / ours / peak_rate(shop)
-        yield against(f"{name}: the same at float32", f"{share:.0%} of the peak rate", ours, times, needs[1])
+        times = _race(ours(plain, singles) | {n: own for n, own in theirs.items() if "float32" in n}, 31)
+        share = what.pipeline.graphs[0].multiply_adds / times[OURS] / peak_rate(shop)
+        yield against(f"{name}: the same at float32", f"{share:.0%} of the peak rate", times, needs[1])
 
         batched = {
             f"{n}, {size} at once": (call, np.split(x[:1024], 1024 // size))
@@ -117,8 +124,8 @@ def compare(name: str, model: Any, x: np.ndarray, y: np.ndarray, needs: tuple[fl
         for size in (16, 128):
             own = peers.passing(name, peers.litert_batch_calls(model, x, size), what, size)
             batched |= {f"{n}, {size} at once": (call, np.split(x[:1024], 1024 // size)) for n, call in own.items()}
-        ours, times = _race((chosen.model, [x[:1024]]), batched | {n: (c, singles) for n, c in calls.items()}, 9)
-        yield against(f"{name}: batches of 1,024, per sample", "", ours, times, needs[2])
+        times = _race(ours(chosen, [x[:1024]]) | batched | theirs, 9)
+        yield against(f"{name}: batches of 1,024, per sample", "", times, needs[2])
 
 
 def published() -> Iterator[tuple[str, Any, np.ndarray, np.ndarray]]:

@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import emlearn
 import m2cgen
@@ -19,10 +20,12 @@ from sklearn.datasets import make_classification
 from sklearn.ensemble import RandomForestClassifier
 
 import edgekit
-from benchmarks.common import CACHE, Row, against, cached, left_out, session
+from benchmarks.common import CACHE, Row, against, cached, left_out, our_levels, session
 from edgekit.convert import convert, importing
 from edgekit.convert.emit.program import emit
 from edgekit.convert.workshop import host_levels
+from edgekit.device_profiles.targets import Level
+from edgekit.edge_runtime import runner
 from edgekit.edge_runtime.timing import interleaved
 from edgekit.toolchain.compiler import Compiler
 
@@ -71,7 +74,7 @@ def _emlearn(model: Any) -> dict[str, str]:
 
 def _contenders(model: Any, x: np.ndarray, folder: Path) -> dict[str, tuple[dict[str, str], str]]:
     """Sources and input type. Stock m2cgen cannot read XGBoost 3, so there edgekit's repaired m2cgen stands in."""
-    found = {"edgekit": (_edgekit(model, "packed"), "float32")}
+    found = dict.fromkeys(our_levels(), (_edgekit(model, "packed"), "float32"))
     if isinstance(model, RandomForestClassifier):
         sys.setrecursionlimit(10_000)
         files = {"score.c": m2cgen.export_to_c(model)}
@@ -86,7 +89,7 @@ def _contenders(model: Any, x: np.ndarray, folder: Path) -> dict[str, tuple[dict
 
 def _passes(work: str, name: str, found: np.ndarray, expected: np.ndarray) -> bool:
     error = np.abs(found - expected).max()
-    assert error < 1e-5 or name != "edgekit", error
+    assert error < 1e-5 or name not in our_levels(), error
     if error >= 1e-5:
         left_out(work, name, f"its probabilities are off by up to {error:.2g}")
     return bool(error < 1e-5)
@@ -96,8 +99,8 @@ def in_c(work: str, model: Any, train: np.ndarray, x: np.ndarray, needs: float) 
     expected, calls = model.predict_proba(x)[:, -1], {}
     with tempfile.TemporaryDirectory() as folder:
         for name, (files, dtype) in _contenders(model, train, Path(folder)).items():
-            compiler = Compiler(Path(folder) if name == "edgekit" else CACHE)
-            function = ctypes.CDLL(str(compiler.library(files, host_levels()[0]))).rows
+            compiler = Compiler(Path(folder) if name in our_levels() else CACHE)
+            function = ctypes.CDLL(str(compiler.library(files, our_levels().get(name, host_levels()[0])))).rows
             rows, y = x.astype(dtype), np.empty(len(x))
             size, pointer = ctypes.c_size_t, lambda array: ctypes.c_void_p(array.ctypes.data)
             function(pointer(rows), size(rows.strides[0]), size(len(rows)), pointer(y))
@@ -108,7 +111,7 @@ def in_c(work: str, model: Any, train: np.ndarray, x: np.ndarray, needs: float) 
             if _passes(work, name, y, expected):
                 calls[name] = (lambda chunk, function=function: function(*chunk[:4]), chunks)
         times = {name: t / _CHUNK for name, t in zip(calls, interleaved(list(calls.values()), 31), strict=True)}
-    return against(f"{work}: one row, C", "", times.pop("edgekit"), times, needs)
+    return against(f"{work}: one row, C", "", times, needs)
 
 
 def _python_peers(model: Any) -> dict[str, Any]:
@@ -124,18 +127,23 @@ def _python_peers(model: Any) -> dict[str, Any]:
     return own | {"onnxruntime": session(onnx.SerializeToString())}
 
 
+def _load(bundle: Path, level: Level) -> Any:
+    with patch.object(runner, "host_has", lambda needs: set(needs) <= set(level.needs)):
+        return edgekit.load(bundle)
+
+
 def in_python(work: str, model: Any, x: np.ndarray, one_needs: float, many_needs: float) -> Iterator[Row]:
     expected, many = model.predict_proba(x)[:, -1], np.resize(x, (100_000, x.shape[1]))
     with tempfile.TemporaryDirectory() as folder:
         convert(model, data=x, output=Path(folder) / "b", max_m2cgen_nodes=0)
-        calls = {"edgekit": edgekit.load(Path(folder) / "b")} | _python_peers(model)
+        calls = {name: _load(Path(folder) / "b", level) for name, level in our_levels().items()} | _python_peers(model)
     calls = {n: call for n, call in calls.items() if _passes(work, n, call(x).reshape(len(x), -1)[:, -1], expected)}
     for what, inputs, rounds, needs in (
         ("one row", list(x[:, None]), 31, one_needs),
         ("100k rows", [many], 3, many_needs),
     ):
         times = dict(zip(calls, interleaved([(call, inputs) for call in calls.values()], rounds), strict=True))
-        yield against(f"{work}: {what}, Python", "", times.pop("edgekit"), times, needs)
+        yield against(f"{work}: {what}, Python", "", times, needs)
 
 
 def _fitted(name: str, model: Any, rows: int, classes: int) -> tuple[Any, np.ndarray, np.ndarray]:

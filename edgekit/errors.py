@@ -24,5 +24,6 @@ def listing(names: Iterable[object], most: int = 30) -> str:
 
 def gist(error: BaseException) -> str:
     """One line of another library's exception."""
-    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+    text = getattr(getattr(error, "ag_error_metadata", None), "cause_message", error)  # inside a tf.function
+    lines = [line.strip() for line in str(text).splitlines() if line.strip()]
     return lines[0][:300] if lines else type(error).__name__

@@ -7,6 +7,7 @@ operator (smallest in int8).
 
 import contextlib
 import functools
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -107,6 +108,8 @@ def _fused_twin(layer: Any) -> Any:
 def in_form(model: Any, form: Form) -> Iterator[None]:
     """Swap attributes on the layers, behind Keras' tracking, and put them back: the model may be the caller's."""
     with contextlib.ExitStack() as stack:
+        for layer in networks.layers_of(model):  # a name becomes a scope of the graph, which takes few characters
+            stack.enter_context(patch.dict(vars(layer), name=re.sub(r"^[\W_]|\W", "x", layer.name, flags=re.ASCII)))
         for layer in _recurrent_layers(model):
             changes: dict[str, Any] = {"unroll": form.recurrence == "unrolled"}
             if form.recurrence == "fused":
