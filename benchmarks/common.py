@@ -57,7 +57,7 @@ def against(work: str, variant: str, times: dict[str, float], needs: float) -> R
 
 def our_levels() -> dict[str, Level]:
     best, *others = host_levels()
-    return {OURS: best} | {HELD: level for level in others if level.name == "avx2"}
+    return {OURS: best, HELD: others[0]} if best.name == "avx512" else {OURS: best}
 
 
 def cached(name: str, make: Callable[[], Any]) -> Any:

@@ -130,8 +130,10 @@ def save(model: Any, shapes: Sequence[Shape], form: Form, folder: Path) -> None:
         return {f"output_{i}": y for i, y in enumerate(networks.call(model, inputs))}
 
     specs = [tf.TensorSpec((1, *shape), name=f"input_{i}") for i, shape in enumerate(shapes)]
-    with in_form(model, form):
+    with in_form(model, form), contextlib.ExitStack() as stack:
         function = tf.function(serve).get_concrete_function(*specs)
         module = tf.Module()
         module.weights = list(function.variables)
+        for i, variable in enumerate(module.weights):  # they are named after their layers
+            stack.enter_context(patch.dict(vars(variable), _handle_name=f"weight_{i}:0", _name=f"weight_{i}:0"))
         tf.saved_model.save(module, str(folder), signatures=function)

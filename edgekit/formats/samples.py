@@ -16,6 +16,7 @@ from edgekit.formats.timeline import to_times, window_ends, windows
 
 _BATCH_VALUES = 1 << 21
 _MANY_COLUMNS = 4
+_TOTALS = ("total", "totals", "grand total", "subtotal", "sum")
 
 
 @dataclass(frozen=True)
@@ -141,6 +142,21 @@ def _positions(table: Table, schema: Schema) -> dict[int, int]:
     return {i: found[i] for i in used}
 
 
+def _not_samples(values: np.ndarray, numeric: list[int], words: dict[int, np.ndarray]) -> dict[int, str]:
+    """A line of units or totals is not a sample to repair."""
+    faults: dict[int, str] = {}
+    if len(numeric) >= _MANY_COLUMNS or (numeric and words):
+        bare = np.flatnonzero(np.isnan(values[:, numeric[0]]))
+        bare = bare[np.isnan(values[bare][:, numeric]).all(axis=1)]
+        if len(numeric) < _MANY_COLUMNS:
+            bare = bare[~(values[bare][:, list(words)] >= 0).any(axis=1)]
+        faults = dict.fromkeys(bare.tolist(), "it has no numbers")
+    for i, cells in words.items():
+        new = np.flatnonzero(values[:, i] == UNSEEN).tolist()
+        faults |= {row: "it is a line of totals" for row in new if cells[row].strip(" :").lower() in _TOTALS}
+    return faults
+
+
 def read_rows(table: Table, schema: Schema, labelled: bool) -> Iterator[Rows]:
     if len(schema.shapes) > 1:
         raise InputError(f"{table.name}: a model with several inputs takes an .npz file with x0, x1, ...")
@@ -163,11 +179,7 @@ def read_rows(table: Table, schema: Schema, labelled: bool) -> Iterator[Rows]:
             times = to_times(stamps, table.name)
             for row in np.flatnonzero(~np.isfinite(times)).tolist():
                 faults.setdefault(row, f"{stamps[row]!r:.40} in column {schema.time!r} is not a time")
-        if len(numeric) >= _MANY_COLUMNS:  # a line of units or totals is not a sample to repair
-            faults = (
-                dict.fromkeys(np.flatnonzero(np.isnan(block.numbers).all(axis=1)).tolist(), "it has no numbers")
-                | faults
-            )
+        faults = _not_samples(values, numeric, {i: texts[positions[i]] for i in categories}) | faults
         usable = np.ones(len(values), bool)
         usable[list(faults)] = False
         yield Rows(values, usable, times, stamps, None if label is None else texts[label], faults)

@@ -8,6 +8,7 @@ import io
 import itertools
 import re
 import sys
+import unicodedata
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -33,6 +34,7 @@ _COMMA_NUMBER = r" *[-+]?(?![1-9]\d{0,2},\d{3}\b)[\d.]*,\d+(?:[eE][-+]?\d+)? *"
 _DECIMAL_COMMA = {",": f'(?m)(?:^|,)"{_COMMA_NUMBER}"'} | {
     s: f"(?m)(?:^|[{s}]){_COMMA_NUMBER}(?:$|[{s}])" for s in ";\t|"
 }
+_SPACED = re.compile(r"[-+\u2212]?[1-9]\d{0,2}([ ']\d{3})+([.,]\d+)?")
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d+)?")
 
 
@@ -178,8 +180,11 @@ class Table:
 
 
 def _number(cell: str, decimal: str) -> float | None:
+    cell = unicodedata.normalize("NFKC", cell)
     if cell in _EMPTY:
         return np.nan
+    if _SPACED.fullmatch(cell):
+        cell = re.sub("[ ']", "", cell)
     if decimal == "," and _GROUPED.fullmatch(cell):
         if "," not in cell and cell.count(".") == 1:  # 1.234 among decimal commas may be either
             return None

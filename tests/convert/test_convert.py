@@ -167,6 +167,8 @@ def test_a_pipeline_and_its_table_with_text_columns(cli, rng, tmp_path, out):
     rows = cli("run", out, "-", stdin="bytes;PROTO\n9;NA\n9;sctp\n;tcp\nmany;tcp\n-7;udp\n").stdout.splitlines()
     assert [row.split(",")[1] for row in rows] == ["status", "ok", "repaired", "repaired", "invalid", "invalid"]
     assert rows[1].split(",")[2] == "'=attack"
+    rows = cli("run", out, "-", stdin="proto,bytes\nname,-\ntcp,9\nTotal,9\n").stdout.splitlines()
+    assert [row.split(",")[1] for row in rows[1:]] == ["invalid", "ok", "invalid"]
 
 
 @pytest.mark.parametrize("suffix", [".json", ".ubj"])

@@ -35,6 +35,7 @@ def read(tmp_path, content, names=("heart rate", "eda"), file="t.csv"):
         "Export of 2 May\n\n" + CLEAN,
         "Export,,\n,,\n" + CLEAN.replace("calm\n", "calm\n\n,,\n"),
         "\n" * 60 + CLEAN,
+        CLEAN.replace("1e3", "1\u202f000").replace("71.5", "\uff17\uff11\uff0e\uff15"),
         "sep=;\n" + CLEAN.replace(",", ";"),
         CLEAN.replace("a b\n", "a b\nheart rate,eda,note\n"),
         CLEAN.replace("a b", '"a, ""b""\nc"').replace("71.5", '"71.5"'),

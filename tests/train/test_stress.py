@@ -29,7 +29,7 @@ SMALL = {"window": 5, "epochs": 1, "features": 4}
 @pytest.mark.parametrize("protocol", ["default", "paper"])
 def test_windows_cross_no_gap_and_by_default_no_split(tmp_path, protocol):
     table = simulation.simulate_user(0, 900).assign(hr=np.arange(900)).drop(index=range(410, 413))
-    table.to_csv(tmp_path / "a.csv", index=False)
+    table.assign(remarks="checked").to_csv(tmp_path / "a.csv", index=False)
     recording = recordings.read_recording(tmp_path / "a.csv", "label", 5)
     splits, seen = recordings.split(recording, table.label.to_numpy(), StressOptions(window=5, protocol=protocol))
     rows = [part.x.reshape(-1, 5, 10)[:, :, 0] for part in (splits.train, splits.validation, splits.test)]

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from edgekit.errors import InputError
+from edgekit.errors import InputError, listing
 from edgekit.formats.samples import feature_columns, read_rows
 from edgekit.formats.schema import Column, Schema
-from edgekit.formats.table import is_table, open_table, plain_name
+from edgekit.formats.table import Table, is_table, open_table, plain_name
 from edgekit.formats.timeline import TIME_NAMES, usual_period, window_ends, windows
 from edgekit.train.options import StressOptions
 from edgekit.train.runs import Part, Splits
@@ -79,14 +79,28 @@ def _read_pride(folder: Path, window: int) -> Recording:
     return Recording(folder.name, schema, rows, ~np.isinf(rows).any(axis=1), None, np.array(labels, object))
 
 
+def _time_column(table: Table) -> str | None:
+    return next((name for name in table.names if plain_name(name) in TIME_NAMES), None)
+
+
+def _signals(path: Path, label: str) -> tuple[Column, ...]:
+    """Every column but the label, the time and those of words alone, such as remarks."""
+    with open_table(path, [label]) as table:
+        found = feature_columns(table, label, _time_column(table))
+        first = next(table.blocks(found), None) if found else None
+    words = [found[i] for i in sorted(first.wordy) if np.isnan(first.numbers[:, i]).all()] if first else []
+    if words:
+        log.warning(f"{path}: left out the text column(s) {listing(table.names[at] for at in words)}")
+    return tuple(Column(table.names[at]) for at in found if at not in words)
+
+
 def read_recording(path: Path, label: str, window: int, columns: tuple[Column, ...] = ()) -> Recording:
-    """Without `columns`, every column but the label and the time is a signal."""
     if path.is_dir():
         recording = _read_pride(path, window)
         return replace(recording, schema=replace(recording.schema, columns=columns or recording.schema.columns))
-    with open_table(path, [column.name for column in columns if not column.unused] or [label]) as table:
-        time = next((name for name in table.names if plain_name(name) in TIME_NAMES), None)
-        columns = columns or tuple(Column(table.names[at]) for at in feature_columns(table, label, time))
+    columns = columns or _signals(path, label)
+    with open_table(path, [column.name for column in columns if not column.unused]) as table:
+        time = _time_column(table)
         schema = Schema(((window, len(columns)),), columns, window, time, label=label)
         blocks = list(read_rows(table, schema, labelled=table.find(label) is not None)) if columns else []
     if not blocks:
