@@ -216,7 +216,7 @@ def example(keras, rng, kind):
         x = rng.normal(size=(3, *source.input_shape[1:])).astype(np.float32)
         return source, kind, x, np.hstack([np.reshape(y, (len(x), -1)) for y in source(x)])
     x = np.where(rng.random((900, 40)) < 0.1, np.nan, rng.normal(size=(900, 40))).astype(np.float32)
-    source = XGBRegressor(max_depth={"shallow trees": 5, "deep trees": 14}[kind], n_estimators=41)
+    source = XGBRegressor(max_depth={"shallow trees": 5, "deep trees": 14}[kind], n_estimators=71)
     return source.fit(x, rng.random(900)), "float32", x, source.predict(x)[:, None]
 
 
@@ -268,13 +268,13 @@ static inline float _mm512_reduce_max_ps(__m512 x) {
 
 
 @pytest.mark.skipif(not Path("/usr/include/simde").exists(), reason="needs gcc and libsimde-dev")
-@pytest.mark.parametrize("kind", TOLERANCE)
+@kinds
 def test_avx512_kernels_match_the_source_under_emulation(keras, rng, tmp_path, kind):
     """SIMDe stands in for the instructions, and the four that it lacks are written out."""
     header = "ek_vector_avx512.h"
     files = kernel_headers([f'#include "{header}"'])
     edits = {
-        header: files[header].replace('#include "ek_bytes_avx2.h"', EMULATED_AVX512),
+        header: files[header].replace("#include <immintrin.h>", EMULATED_AVX512),
         "ek_vector_plain.h": f'#include "{header}"',
     }
     run_as_program(*example(keras, rng, kind), tmp_path, ["gcc", "-O1", "-w", "-DEK_PLAIN"], edits=edits)

@@ -7,7 +7,8 @@ import numpy as np
 from edgekit.convert.emit.writer import Writer, round_up
 from edgekit.formats.trees import Ensemble
 
-_BAND = 32  # EK_BAND
+_BAND = 64  # EK_BAND
+_LANES = 32  # of AVX2, which stands for all CPUs in the cost of a walk
 _MAX_DEPTH = 8  # a leaf's number is a byte
 _MAX_KEYS = 256  # and so is a key's
 _MAX_RANK = 255
@@ -50,7 +51,7 @@ def _keys(trees: Ensemble, splits: np.ndarray) -> tuple[np.ndarray, np.ndarray, 
 def _pays(trees: Ensemble, depth: int, keys: int) -> bool:
     """Against the linked tables of ek_trees.h: in rough cycles, and in bytes."""
     count = len(trees.roots)
-    cycles = 6 * keys + round_up(count, _BAND) / _BAND * (2**depth + depth * keys / 12)
+    cycles = 6 * keys + round_up(count, _LANES) / _LANES * (2**depth + depth * keys / 12)
     size = count * 2**depth * (2 + trees.value[0].nbytes)
     return cycles < 2.5 * count * depth and size < 3 * 8 * trees.nodes + 65536
 

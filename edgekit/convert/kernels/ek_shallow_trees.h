@@ -10,7 +10,7 @@
 #include "ek_leaves.h"
 #include "ek_vector.h"
 
-#define EK_BAND 32
+#define EK_BAND 64
 
 typedef struct {
     int trees, depth, inputs;
@@ -30,7 +30,8 @@ typedef struct {
 
 /* Adds one of `parts` equal shares of the first `count`. */
 EK_INLINE void ek_add_reached(const ek_shallow_forest *f, const ek_reached *r, int count, int part, int parts, ek_sums_of_leaves sums) {
-    EK_UNROLL for (int t = count * part / parts; t < count * (part + 1) / parts; t++) {
+    const int end = count * (part + 1) / parts;
+    EK_UNROLL for (int t = count * part / parts; t < end; t++) {
         ek_add_leaf(&f->leaves, r->tree + t, ((size_t)(r->tree + t) << f->depth) + r->leaves[t], sums);
     }
 }

@@ -9,7 +9,7 @@
 
 #if defined(EK_PLAIN) || defined(EK_COMPACT)
 #include "ek_vector_plain.h"
-#elif defined(__AVX512VNNI__) && defined(__AVX512BW__)
+#elif defined(__AVX512VNNI__) && defined(__AVX512VBMI__)
 #include "ek_vector_avx512.h"
 #elif defined(__AVX2__) && defined(__FMA__)
 #include "ek_vector_avx2.h"

@@ -1,5 +1,5 @@
-/* The primitives for x86 with AVX-512 and its integer dot products (VNNI). */
-#include "ek_bytes_avx2.h"
+/* The primitives for x86 with AVX-512, its integer dot products (VNNI) and its byte permutes (VBMI). */
+#include <immintrin.h>
 
 #define EK_LANES 16
 #define EK_TILE_ROWS 4
@@ -39,3 +39,28 @@ EK_INLINE ek_sums ek_sums_zero(void) { return _mm512_setzero_si512(); }
 EK_INLINE ek_sums ek_dot2(ek_sums sums, ek_pairs a, ek_pairs b) { return _mm512_dpwssd_epi32(sums, a, b); }
 EK_INLINE void ek_sums_store(int32_t *to, ek_sums sums) { memcpy(to, &sums, sizeof sums); }
 EK_INLINE ek_vec ek_sums_to_vec(ek_sums sums) { return _mm512_cvtepi32_ps(sums); }
+
+EK_INLINE int ek_count_below(const float *sorted, int count, float x) {
+    const __m512 own = count == 16 ? _mm512_loadu_ps(sorted) : _mm512_castps256_ps512(_mm256_loadu_ps(sorted));
+    return __builtin_popcount(_mm512_cmp_ps_mask(own, _mm512_set1_ps(x), _CMP_LT_OQ) & ((1u << count) - 1));
+}
+
+#define EK_BYTE_LANES 64
+typedef uint8_t ek_bytes __attribute__((vector_size(64)));
+
+EK_INLINE ek_bytes ek_bytes_load(const int8_t *from) { return (ek_bytes)_mm512_loadu_si512(from); }
+EK_INLINE ek_bytes ek_bytes_above(ek_bytes a, ek_bytes b) {
+    return (ek_bytes)_mm512_movm_epi8(_mm512_cmpgt_epi8_mask((__m512i)a, (__m512i)b));
+}
+EK_INLINE ek_bytes ek_bytes_select(ek_bytes mask, ek_bytes yes, ek_bytes no) {
+    return (ek_bytes)_mm512_mask_blend_epi8(_mm512_movepi8_mask((__m512i)mask), (__m512i)no, (__m512i)yes);
+}
+EK_INLINE ek_bytes ek_bytes_lookup(const int8_t *table, int count, ek_bytes index) {
+    ek_bytes found = {0};
+    for (int i = 0; i < count; i += 128) { /* an index's top bit chooses between the two halves */
+        const __m512i low = _mm512_loadu_si512(table + i), high = count > i + 64 ? _mm512_loadu_si512(table + i + 64) : low;
+        const ek_bytes own = (ek_bytes)_mm512_permutex2var_epi8(low, (__m512i)index, high);
+        found = i ? ek_bytes_select(index, own, found) : own;
+    }
+    return found;
+}
