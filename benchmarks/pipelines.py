@@ -32,9 +32,10 @@ _BY_HAND = """
 import pickle, sys, numpy as np, pandas as pd
 from ai_edge_litert.interpreter import Interpreter
 columns, front, content = pickle.load(open(sys.argv[1], "rb"))
-table = pd.read_csv(sys.argv[2], usecols=list(columns))
-coded = [table[n] if words is None else pd.Categorical(table[n], words).codes for n, words in columns.items()]
-x = np.column_stack(coded)
+table = pd.read_csv(sys.argv[2], usecols=list(columns), dtype={n: "category" for n in columns if columns[n]})
+for n in filter(columns.get, columns):
+    table[n] = table[n].cat.rename_categories(str.lower).cat.set_categories(columns[n]).cat.codes
+x = table[list(columns)].to_numpy(float)
 for step in front:
     x = step.transform(x)
 net = Interpreter(model_content=content, num_threads=1)
@@ -115,7 +116,8 @@ def _against_pandas(folder: Path) -> Iterator[Row]:
     (short, least), (took, memory) = (measure(_RUN, folder / "b", file, "-o", folder / "out.csv") for file in files)
     theirs, their_memory = measure(_BY_HAND, folder / "peer.pickle", files[1], folder / "peer.csv")
     ours, others = (pd.read_csv(folder / file).iloc[:, -1] for file in ("out.csv", "peer.csv"))
-    assert (ours - others).abs().mean() < 0.01 and memory < 1.1 * least, (least, memory)
+    assert (ours - others).abs().mean() < 0.01
+    assert memory < 1.1 * least, (least, memory)
     peer = f"pandas and {name}, {their_memory:,.0f} MB"
     yield Row("`run` on 1M flows, file to file", took, f"{memory:,.0f} MB", theirs, peer, 2)
     yield Row("The same, against its own growth", took, "", 10 * short, f"ten times 100k flows, {least:,.0f} MB", 0.9)

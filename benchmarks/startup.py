@@ -36,14 +36,14 @@ def run() -> Iterator[Row]:
         extra = first - numpy
         yield Row(
             "A new process to its first answer, beyond `import numpy`",
-            extra[0],
+            float(extra[0]),
             f"{extra[1]:.0f} MB",
             50e3,
             "the budget",
             1,
         )
-        assert extra[1] < 15, extra
-        yield Row("`edgekit --help`", helped[0], "", 0.2e6, "the budget", 1)
+        assert float(extra[1]) < 15, extra
+        yield Row("`edgekit --help`", float(helped[0]), "", 0.2e6, "the budget", 1)
 
         x, y, rows = trees.table(20_000)
         forest = cached("large", lambda: RandomForestClassifier(120, n_jobs=-1, random_state=0).fit(x, y))

@@ -1,11 +1,11 @@
-"""Decide which candidates to try, and which of them may win."""
+"""Try the candidates in turn, and decide which of them may win."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass, field
 
-from edgekit.convert import compression, fitting, gate, heads, ir, per_member, plans, tflite_forms, trials
+from edgekit.convert import compression, entry, fitting, heads, per_member, plans, trials
 from edgekit.convert.emit.program import Source
 from edgekit.convert.options import Options
 from edgekit.convert.subject import Subject
@@ -13,7 +13,6 @@ from edgekit.convert.tflite import REFINEMENTS, Converter
 from edgekit.convert.trials import Plan, Trial, best
 from edgekit.convert.workshop import Workshop, host_levels
 from edgekit.errors import EdgekitError, UnsupportedError
-from edgekit.formats.bundle import MICRO_PRECISIONS
 
 log = logging.getLogger(__name__)
 _SMALL_TREES = 1000  # nodes up to which if/else code can beat the tables
@@ -40,68 +39,6 @@ class Outcome:
             if engine in ("auto", trial.candidate.engine)
             and (precision == "auto" or trial.candidate.precision in (precision, "exact", "shrunk"))
         ]
-
-
-def _too_weak(subject: Subject, options: Options) -> str:
-    return (
-        "no --data was given" if subject.synthetic else gate.too_weak(subject.pipeline.task, subject.expected, options)
-    )
-
-
-def _require_data(subject: Subject, options: Options, choice: str) -> None:
-    if weak := _too_weak(subject, options):
-        remedy = "pass samples like those it will see" if subject.synthetic else "add data or lower --min-check-samples"
-        raise EdgekitError(f"{choice} cannot be checked: {weak}; {remedy}")
-
-
-def _precisions(subject: Subject, options: Options, shop: Workshop, notes: list[str]) -> Sequence[str]:
-    if subject.is_tflite and subject.given_precision != "float32":
-        if options.precision not in ("auto", subject.given_precision):
-            raise EdgekitError(f"a quantized .tflite keeps its {subject.given_precision}; leave --precision out")
-        return [subject.given_precision]
-    if options.qat:
-        return ["int8"]
-    if options.precision != "auto":
-        if options.precision != "float32":
-            _require_data(subject, options, f"--precision {options.precision}")
-        return [options.precision]
-    if weak := _too_weak(subject, options):
-        notes.append(f"Kept at float32, since a quantized model could not be checked: {weak}.")
-        return ["float32"]
-    if shop.compact:
-        return MICRO_PRECISIONS
-    # LiteRT runs int16 on its reference kernels, which take seconds for a photograph.
-    return [p for p in tflite_forms.PRECISIONS if p != "int16" or not subject.pipeline.schema.image]
-
-
-def _image_layer(subject: Subject) -> str:
-    """XNNPACK is near the peak on these, and a large network takes minutes to compile as C."""
-    for node in (node for graph in subject.pipeline.graphs for node in graph.nodes or ()):
-        if isinstance(node.op, ir.Conv2D | ir.IntegerConv) and not getattr(node.op, "dense", False):
-            return f"layer {node.layer} is generated as C only with --engine native"
-    return ""
-
-
-def _native_precisions(
-    subject: Subject, precisions: Sequence[str], options: Options, shop: Workshop, notes: list[str]
-) -> list[str]:
-    obstacle = "; ".join(graph.obstacle for graph in subject.pipeline.graphs if graph.obstacle)
-    offered = [p for p in ("float32", "int16", "int8") if p in precisions] or [p for p in precisions if p == "dynamic"]
-    offered = list(precisions) if subject.is_tflite and subject.given_precision != "float32" else offered
-    if shop.compact:
-        if not offered or (obstacle and (subject.is_tflite or "int8" not in precisions)):
-            raise UnsupportedError(f"{obstacle or 'there are no float16 kernels'}, and a microcontroller runs only C")
-    elif options.engine == "native" and (obstacle or not offered):
-        raise UnsupportedError(f"{obstacle or 'the native engine has no float16'}; use --engine litert")
-    elif options.engine == "auto":
-        obstacle = obstacle or _image_layer(subject)
-    if obstacle:
-        notes.append(
-            f"Only from its int8 .tflite form, since {obstacle}."
-            if shop.compact
-            else f"Runs on LiteRT, since {obstacle}."
-        )
-    return [] if obstacle or options.engine == "litert" else offered
 
 
 def _prove_heads(subject: Subject, options: Options, shop: Workshop, outcome: Outcome) -> None:
@@ -139,7 +76,7 @@ def _shrink(subject: Subject, options: Options, shop: Workshop, outcome: Outcome
     like = min((c for c in large if "integer" not in c.variant), key=lambda c: c.size_bytes or 0, default=None)
     if like is None or not subject.pipeline.heads or best(outcome.of("native"), "size"):
         return
-    _require_data(subject, options, "--shrink")
+    entry.require_data(subject, options, "--shrink")
     for share in _SHRINK_TO:
         outcome.trials.append(_attempt(subject, plans.fewer_trees(subject.pipeline, share, like, shop), options, shop))
         if not outcome.trials[-1].too_large:
@@ -176,27 +113,29 @@ def _per_member(
 
 
 def _try_all(
-    subject: Subject, options: Options, shop: Workshop, converter: Converter, pool: Executor, queue: Executor
+    source: Subject, options: Options, shop: Workshop, converter: Converter, pool: Executor, queue: Executor
 ) -> Outcome:
-    source, subject = (
-        subject,
-        compression.compressed(subject, options, shop) if options.prune or options.qat else subject,
-    )
+    subject = compression.compressed(source, options, shop) if options.prune or options.qat else source
     outcome, pipeline, emitter = Outcome(), subject.pipeline, "packed" if options.trees == "auto" else options.trees
     if subject.networks:
-        precisions = _precisions(subject, options, shop, outcome.notes)
-        native = _native_precisions(subject, precisions, options, shop, outcome.notes)
-        entries = [plans.native(pipeline, precision, emitter, shop, pool) for precision in native]
+        precisions = entry.precisions(subject, options, shop, outcome.notes)
+        native = entry.native_precisions(subject, precisions, options, shop, outcome.notes)
+        entries = [plan for precision in native for plan in plans.native(pipeline, precision, emitter, shop, pool)]
         log.info("Converting to TFLite")
         litert = plans.Litert(subject, emitter, shop, converter, queue)
         entries += litert.plans(precisions)
-        int8 = [plan for plan in entries if plan.candidate.name in ("litert int8", "litert int8 (fused)")]
+        int8 = [
+            plan
+            for plan in entries
+            if (plan.candidate.engine, plan.candidate.precision) == ("litert", "int8")
+            and plan.candidate.variant in ("", "fused")
+        ]
         if shop.compact and int8 and not subject.is_tflite:
             entries.append(plans.integer(pipeline, int8[0], emitter, shop))
     else:
         small = sum(head.trees.nodes for head in pipeline.heads) <= _SMALL_TREES
         emitters = ["packed", "m2cgen"] if small and options.trees == "auto" else [emitter]
-        entries = [plans.native(pipeline, "exact", own, shop, pool) for own in emitters]
+        entries = [plan for own in emitters for plan in plans.native(pipeline, "exact", own, shop, pool)]
     _prove_heads(source, options, shop, outcome)
     outcome.trials = [_attempt(subject, plan, options, shop) for plan in entries]
     if subject.networks and not subject.is_tflite:
@@ -228,7 +167,7 @@ def hold(subject: Subject, options: Options, shop: Workshop, converter: Converte
     if options.qat and options.precision not in ("auto", "int8"):
         raise EdgekitError(f"--qat trains for int8, not {options.precision}; leave --precision out")
     if options.prune or options.qat:
-        _require_data(subject, options, "--prune" if options.prune else "--qat")
+        entry.require_data(subject, options, "--prune" if options.prune else "--qat")
     pool, queue = ThreadPoolExecutor(2), ThreadPoolExecutor(1)
     try:
         outcome = _try_all(subject, options, shop, converter, pool, queue)

@@ -21,9 +21,10 @@ from edgekit.formats import tflite_file
 from edgekit.formats.bundle import Candidate, Program, Tflite
 from edgekit.formats.schema import split
 
-# Native integer kernels take 16-bit inputs, scaled anew for each sample, and int16 or int8 weights.
+# Native integer kernels take int16 or int8 weights, and 16-bit inputs (or `bytes`) that are scaled for each sample.
 _NATIVE_WEIGHTS = {"float32": "float32", "int16": "int16", "int8": "int8", "dynamic": "int8"}
-_SCHEMES = {"float32": "", "int16": "w16a16", "int8": "w8a16"}
+_SCHEMES = {"float32": "", "int16": "w16a16", "int8": "w8a16", "bytes": "w8a8"}
+_BYTES_PAY = 10_000  # multiply-adds
 _CALIBRATION_SAMPLES = (48, 300)
 _CALIBRATION_WORK = 300 * 10**9  # multiply-adds, beyond which a large network gets fewer samples
 Built = tuple[Source, Program]
@@ -34,13 +35,15 @@ def _build(pipeline: Pipeline, weights: str, emitter: str, shop: Workshop) -> Bu
     return source, shop.build(source)
 
 
-def native(pipeline: Pipeline, precision: str, emitter: str, shop: Workshop, pool: Executor) -> Plan:
-    weights = _NATIVE_WEIGHTS.get(precision, "float32")  # float16 weights of a .tflite file are widened
-    variant = _SCHEMES[weights] if pipeline.graphs else emitter
-    if any(graph.is_integer for graph in pipeline.graphs):
-        weights, variant = "float32", "integer"
-    built = pool.submit(_build, pipeline, weights, emitter, shop)
-    return Plan(Candidate("native", precision, variant), built.result, exact=weights == "float32")
+def native(pipeline: Pipeline, precision: str, emitter: str, shop: Workshop, pool: Executor) -> Iterator[Plan]:
+    integer = any(graph.is_integer for graph in pipeline.graphs)
+    kinds = ["float32" if integer else _NATIVE_WEIGHTS.get(precision, "float32")]  # float16 weights are widened
+    if kinds == ["int8"] and not shop.compact and sum(graph.multiply_adds for graph in pipeline.graphs) > _BYTES_PAY:
+        kinds.append("bytes")
+    for weights in kinds:
+        variant = "integer" if integer else _SCHEMES[weights] if pipeline.graphs else emitter
+        built = pool.submit(_build, pipeline, weights, emitter, shop)
+        yield Plan(Candidate("native", precision, variant), built.result, exact=weights == "float32")
 
 
 def fewer_trees(pipeline: Pipeline, share: float, like: Candidate, shop: Workshop) -> Plan:

@@ -19,7 +19,7 @@ from edgekit.device_profiles.targets import levels_of
 from edgekit.toolchain.compiler import write_files
 from tests.helpers import compiled, lowered, relative_error, shaken
 
-TOLERANCE = {"float32": 1e-5, "int16": 2e-3, "int8": 3e-2}
+TOLERANCE = {"float32": 1e-5, "int16": 2e-3, "int8": 3e-2, "bytes": 5e-2}
 
 
 def branches(keras, shape, *layers):
@@ -163,7 +163,7 @@ def test_outputs_far_apart_in_size_keep_their_own_precision(shop, keras, rng, pr
     assert not found[:, 5].any()
 
 
-@pytest.mark.parametrize("precision", ["int16", "int8"])
+@pytest.mark.parametrize("precision", ["int16", "int8", "bytes"])
 @pytest.mark.parametrize("depth", [1, 64, 100_000])
 def test_no_input_can_overflow_an_integer_sum(depth, precision):
     integers, _, limit = quantize(np.ones((depth, 2)), precision)
@@ -212,7 +212,9 @@ int main(void) {
 def example(keras, rng, kind):
     """A source, its precision, inputs and flat outputs."""
     if kind in TOLERANCE:
-        source = shaken({"int8": convolutions, "int16": recurrences, "float32": plumbing}[kind](keras), rng)
+        source = shaken(
+            {"int8": convolutions, "bytes": convolutions, "int16": recurrences, "float32": plumbing}[kind](keras), rng
+        )
         x = rng.normal(size=(3, *source.input_shape[1:])).astype(np.float32)
         return source, kind, x, np.hstack([np.reshape(y, (len(x), -1)) for y in source(x)])
     x = np.where(rng.random((900, 40)) < 0.1, np.nan, rng.normal(size=(900, 40))).astype(np.float32)
@@ -243,7 +245,7 @@ def test_the_c_is_clean_under_gcc_and_its_sanitizers(keras, rng, tmp_path, kind)
 @kinds
 def test_neon_kernels_match_the_source_and_dot_products_change_no_bit(keras, rng, tmp_path, kind):
     case, launcher, found = example(keras, rng, kind), ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"], set()
-    for level in levels_of("linux-aarch64")[kind != "int8" :]:
+    for level in levels_of("linux-aarch64")[kind not in ("int8", "bytes") :]:
         compiler = [sys.executable, "-m", "ziglang", "cc", "-target", level.triple, f"-mcpu={level.cpu}", "-O2", "-g0"]
         found.add(run_as_program(*case, tmp_path, compiler, launcher))
     assert len(found) == 1
@@ -260,6 +262,9 @@ LANEWISE(__m512, to_real, Whole, y[i] = (float)x[i])
 #define _mm512_cvtps_epi32(x) ((__m512i)to_whole(x))
 #define _mm512_cvtepi32_ps(x) to_real((Whole)(x))
 static inline float _mm512_reduce_add_ps(__m512 x) { for (int i = 1; i < 16; i++) x[0] += x[i]; return x[0]; }
+LANEWISE(int32_t, sum_whole, Whole, y = (i ? y : 0) + x[i])
+#define _mm512_reduce_add_epi32(x) sum_whole((Whole)(x))
+#define _mm512_maskz_loadu_epi32(mask, from) _mm512_maskz_mov_epi32(mask, _mm512_loadu_si512(from))
 static inline float _mm512_reduce_max_ps(__m512 x) {
     for (int i = 1; i < 16; i++) x[0] = fmaxf(x[0], x[i]);
     return x[0];
@@ -270,7 +275,7 @@ static inline float _mm512_reduce_max_ps(__m512 x) {
 @pytest.mark.skipif(not Path("/usr/include/simde").exists(), reason="needs gcc and libsimde-dev")
 @kinds
 def test_avx512_kernels_match_the_source_under_emulation(keras, rng, tmp_path, kind):
-    """SIMDe stands in for the instructions, and the four that it lacks are written out."""
+    """SIMDe stands in for the instructions, and those that it lacks are written out."""
     header = "ek_vector_avx512.h"
     files = kernel_headers([f'#include "{header}"'])
     edits = {

@@ -19,16 +19,17 @@ def quantize(weights: np.ndarray, precision: str) -> tuple[np.ndarray, np.ndarra
     peak = np.abs(weights).max(axis=0)
     unit = weights / np.where(peak > 0, peak, 1)
     spread = max(np.abs(unit).sum(axis=0).max(), 1)
-    levels = min(np.iinfo(precision).max, int(np.sqrt(_SUM_LIMIT / spread)))
-    integers = np.rint(unit * levels).astype(precision)
+    dtype, limit = ("int8", 127) if precision == "bytes" else (precision, _INPUT_LIMIT)
+    levels = min(np.iinfo(dtype).max, int(np.sqrt(_SUM_LIMIT / spread)))
+    integers = np.rint(unit * levels).astype(dtype)
     worst = int(np.abs(integers.astype(np.int64)).sum(axis=0).max())
-    return integers, peak / levels, min(_INPUT_LIMIT, _SUM_LIMIT // max(worst, 1))
+    return integers, peak / levels, min(limit, _SUM_LIMIT // max(worst, 1))
 
 
-def packed(w: Writer, weights: np.ndarray) -> np.ndarray:
-    """As ek_panel and the ek_pairs_* primitives expect them."""
+def packed(w: Writer, weights: np.ndarray, quads: bool = False) -> np.ndarray:
+    """As ek_panel and the ek_pairs_* or ek_quads_* primitives expect them."""
     depth, width = weights.shape
-    per_step = 1 if weights.dtype == np.float32 else 2
+    per_step = 1 if weights.dtype == np.float32 else 4 if quads else 2
     panel = 8 // per_step if w.compact else 16
     padded = np.pad(weights, ((0, -depth % per_step), (0, -width % panel)))
     panels = padded.reshape(-1, per_step, padded.shape[1] // panel, panel).transpose(2, 0, 3, 1)
@@ -48,5 +49,5 @@ def matrix(w: Writer, name: str, weights: np.ndarray, bias: np.ndarray | None, p
     else:
         stored, scale, limit = quantize(weights, precision)
         fields |= {"scale": per_output("scale", scale), "limit": literal(limit)}
-    fields["weights"] = w.table(f"{name}_weights", packed(w, stored))
+    fields["weights"] = w.table(f"{name}_weights", packed(w, stored, precision == "bytes"))
     return fields if bias is None else fields | {"bias": per_output("bias", bias)}

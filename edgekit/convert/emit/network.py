@@ -16,6 +16,7 @@ from edgekit.convert.emit.writer import Writer, round_up
 from edgekit.convert.ir import Graph, Node, Tensor
 
 _SHALLOW = 8  # a product with fewer inputs than this is no faster in integers
+_DEEP = 24  # with fewer inputs, rounding them to bytes gains little and costs most
 _BLOCK_STEPS = 32  # of a recurrent layer, whose gates are held at once
 _SPARE = 16  # of ek_prepare's scratch
 _BOUNDED = {"tanh", "sigmoid", "hard_sigmoid", "softsign"}
@@ -210,6 +211,10 @@ def _depths(op: ir.Op) -> list[int]:
 def emit_network(w: Writer, graph: Graph, precision: str) -> None:
     nodes = graph.nodes or ()
     shallow = min(_SHALLOW, max((depth for node in nodes for depth in _depths(node.op)), default=0))
+
+    def precision_of(depth: int) -> str:
+        return "float32" if depth < shallow else "int8" if precision == "bytes" and depth < _DEEP else precision
+
     origin: dict[Tensor, Tensor] = {}  # behind any reshapes
     readers: Counter[Tensor] = Counter()
     for node in nodes:
@@ -228,4 +233,4 @@ def emit_network(w: Writer, graph: Graph, precision: str) -> None:
             w.begin(f"{node.layer}: {type(op).__name__} to {y.shape}", "network")
             if isinstance(op, _IN_PLACE) and readers[origin.get(node.inputs[0], node.inputs[0])] == 1:
                 w.alias(y, node.inputs[0])
-            _RULES[type(op)](w, node, op, lambda depth: precision if depth >= shallow else "float32")
+            _RULES[type(op)](w, node, op, precision_of)

@@ -30,6 +30,12 @@
 #define EK_ALIGNED __attribute__((aligned(64)))
 #endif
 
+EK_INLINE int32_t ek_word_at(const void *from) {
+    int32_t word;
+    memcpy(&word, from, sizeof word);
+    return word;
+}
+
 EK_INLINE int ek_lesser(int a, int b) { return a < b ? a : b; }
 EK_INLINE int ek_greater(int a, int b) { return a > b ? a : b; }
 

@@ -2,14 +2,15 @@
  *
  * Weights lie in the order they are read: panels of outputs, each [depth][panel] as floats or
  * [depth / 2][panel][2] as integers. With integer weights the rows are rounded to int16 on the way in, at a
- * scale taken from their own peak, and the sums are scaled back to floats on the way out.
+ * scale taken from their own peak, and the sums are scaled back to floats on the way out. EK_BYTES rounds the
+ * rows to int8 instead, and its panels are [depth / 4][panel][4].
  */
 #ifndef EK_MATMUL_H
 #define EK_MATMUL_H
 
 #include "ek_vector.h"
 
-typedef enum { EK_FLOAT32, EK_INT16, EK_INT8 } ek_weight_type;
+typedef enum { EK_FLOAT32, EK_INT16, EK_INT8, EK_BYTES } ek_weight_type;
 enum { EK_THEN_RELU = 1, EK_ACCUMULATE = 2 };
 
 /* A microcontroller's registers hold one narrow panel. No instruction set's tile has more than 4 rows. */
@@ -36,7 +37,7 @@ typedef struct {
 } ek_matrix;
 
 typedef struct {
-    const void *data; /* float or int16_t, to suit the matrix */
+    const void *data; /* float, int16_t or int8_t, to suit the matrix */
     int stride;
     int first, last; /* values outside [first, last) are zero padding, and are skipped */
     float scale;
@@ -58,13 +59,14 @@ EK_INLINE ek_rows ek_prepare(const ek_matrix *m, const float *x, int count, int 
                              float bound, void *scratch) {
     ek_rows rows = {scratch, stride, before, before + count, 1.0f};
     if (m->type != EK_FLOAT32) {
-        int16_t *to = scratch;
+        const size_t size = m->type == EK_BYTES ? 1 : 2;
         const float peak = bound > 0 ? bound : ek_peak(x, count) + 1e-30f;
         const ek_vec gain = ek_splat(m->limit / peak);
         rows.scale = peak / m->limit;
-        memset(to, 0, (size_t)before * sizeof *to);
-        EK_EACH_VECTOR(count, ek_store_int16(to + before + i, ek_load(x + i, n) * gain));
-        memset(to + before + count, 0, (size_t)after * sizeof *to);
+        memset(scratch, 0, (size_t)before * size);
+        if (size == 1) EK_EACH_VECTOR(count, ek_store_int8((int8_t *)scratch + before + i, ek_load(x + i, n) * gain));
+        else EK_EACH_VECTOR(count, ek_store_int16((int16_t *)scratch + before + i, ek_load(x + i, n) * gain));
+        memset((char *)scratch + (size_t)(before + count) * size, 0, (size_t)after * size);
     } else if (before || after) {
         float *to = scratch;
         memset(to, 0, (size_t)before * sizeof *to);
@@ -89,7 +91,7 @@ EK_INLINE ptrdiff_t ek_panel_start(int column, int panel, int depth, int per_ste
     return (ptrdiff_t)(column - lane) * depth + lane * per_step;
 }
 
-/* Both sum over inputs [from, to), the first of which `x` points at. */
+/* All three sum over inputs [from, to), the first of which `x` points at. */
 EK_INLINE void ek_integer_tile(const ek_matrix *m, ek_weight_type type, const int16_t *x, int stride, int rows, int column,
                                int vectors, ptrdiff_t from, ptrdiff_t to, ek_sums sums[][EK_ROW_VECTORS]) {
     const int panel = ek_panel(type), depth = (m->depth + 1) & ~1;
@@ -123,6 +125,28 @@ EK_INLINE void ek_integer_tile(const ek_matrix *m, ek_weight_type type, const in
     }
 }
 
+EK_INLINE void ek_byte_tile(const ek_matrix *m, const int8_t *x, int stride, int rows, int column, int vectors,
+                            ptrdiff_t from, ptrdiff_t to, ek_vec out[][EK_ROW_VECTORS]) {
+    const int panel = ek_panel(EK_BYTES), depth = (m->depth + 3) & ~3;
+    const int8_t *weights = (const int8_t *)m->weights + ek_panel_start(column, panel, depth, 4) + from * panel;
+    const ptrdiff_t quads = (to - from + 3) >> 2;
+    ek_totals sums[EK_TILE_ROWS][EK_ROW_VECTORS];
+    EK_EACH_ROW EK_EACH_COLUMN sums[r][v] = (ek_totals){0};
+    for (ptrdiff_t i = 0; i < quads; i++, weights += 4 * panel) {
+        EK_EACH_COLUMN {
+            const ek_quads w = ek_quads_load(weights + EK_PANEL_OF(v) + 4 * EK_LANE_OF(v));
+            EK_EACH_ROW sums[r][v] = ek_dot4(sums[r][v], x + r * stride + 4 * i, w);
+        }
+    }
+#ifdef EK_HAS_EXCESS
+    EK_EACH_ROW {
+        const int32_t excess = ek_excess(x + r * stride, quads);
+        EK_EACH_COLUMN sums[r][v] = ek_less_excess(sums[r][v], excess);
+    }
+#endif
+    EK_EACH_ROW EK_EACH_COLUMN out[r][v] = ek_totals_to_vec(sums[r][v]);
+}
+
 EK_INLINE void ek_float_tile(const ek_matrix *m, const float *x, int stride, int rows, int column, int vectors,
                              ptrdiff_t from, ptrdiff_t to, ek_vec sums[][EK_ROW_VECTORS]) {
     const int panel = ek_panel(EK_FLOAT32), depth = m->depth;
@@ -144,6 +168,8 @@ EK_INLINE void ek_tile(const ek_matrix *m, ek_rows x, int row, int rows, int col
     ek_vec out[EK_TILE_ROWS][EK_ROW_VECTORS];
     if (m->type == EK_FLOAT32) {
         ek_float_tile(m, (const float *)x.data + row * x.stride + from, x.stride, rows, column, vectors, from, to, out);
+    } else if (m->type == EK_BYTES) {
+        ek_byte_tile(m, (const int8_t *)x.data + row * x.stride + (from & ~3), x.stride, rows, column, vectors, from & ~3, to, out);
     } else {
         ek_sums sums[EK_TILE_ROWS][EK_ROW_VECTORS];
         ek_integer_tile(m, m->type, (const int16_t *)x.data + row * x.stride + (from & ~1), x.stride, rows, column, vectors, from & ~1, to, sums);

@@ -41,11 +41,7 @@ EK_INLINE ek_pairs ek_pairs_int16(const int16_t *from, int lane) { return _mm256
 EK_INLINE ek_pairs ek_pairs_int8(const int8_t *from, int lane) {
     return _mm256_cvtepi8_epi16(_mm_loadu_si128((const void *)(from + 2 * lane)));
 }
-EK_INLINE ek_pairs ek_pairs_splat(const int16_t *from) {
-    int32_t pair;
-    memcpy(&pair, from, sizeof pair);
-    return _mm256_set1_epi32(pair);
-}
+EK_INLINE ek_pairs ek_pairs_splat(const int16_t *from) { return _mm256_set1_epi32(ek_word_at(from)); }
 
 EK_INLINE ek_sums ek_sums_zero(void) { return _mm256_setzero_si256(); }
 EK_INLINE ek_sums ek_dot2(ek_sums sums, ek_pairs a, ek_pairs b) {
@@ -53,6 +49,21 @@ EK_INLINE ek_sums ek_dot2(ek_sums sums, ek_pairs a, ek_pairs b) {
 }
 EK_INLINE void ek_sums_store(int32_t *to, ek_sums sums) { memcpy(to, &sums, sizeof sums); }
 EK_INLINE ek_vec ek_sums_to_vec(ek_sums sums) { return _mm256_cvtepi32_ps(sums); }
+
+typedef __m256i ek_totals;
+typedef __m256i ek_quads;
+
+EK_INLINE void ek_store_int8(int8_t *to, ek_vec x) {
+    __m128i wide;
+    ek_store_int16((void *)&wide, x);
+    _mm_storel_epi64((void *)to, _mm_packs_epi16(wide, wide));
+}
+EK_INLINE ek_quads ek_quads_load(const int8_t *from) { return _mm256_loadu_si256((const void *)from); }
+EK_INLINE ek_totals ek_dot4(ek_totals sums, const int8_t *x, ek_quads w) { /* one factor must be unsigned */
+    const __m256i own = _mm256_set1_epi32(ek_word_at(x));
+    return ek_dot2(sums, _mm256_maddubs_epi16(_mm256_abs_epi8(own), _mm256_sign_epi8(w, own)), _mm256_set1_epi16(1));
+}
+EK_INLINE ek_vec ek_totals_to_vec(ek_totals sums) { return ek_sums_to_vec(sums); }
 
 EK_INLINE int ek_count_below(const float *sorted, int count, float x) {
     const __m256 low = _mm256_cmp_ps(_mm256_loadu_ps(sorted), _mm256_set1_ps(x), _CMP_LT_OQ);

@@ -29,16 +29,30 @@ EK_INLINE ek_pairs ek_pairs_int16(const int16_t *from, int lane) { return _mm512
 EK_INLINE ek_pairs ek_pairs_int8(const int8_t *from, int lane) {
     return _mm512_cvtepi8_epi16(_mm256_loadu_si256((const void *)(from + 2 * lane)));
 }
-EK_INLINE ek_pairs ek_pairs_splat(const int16_t *from) {
-    int32_t pair;
-    memcpy(&pair, from, sizeof pair);
-    return _mm512_set1_epi32(pair);
-}
+EK_INLINE ek_pairs ek_pairs_splat(const int16_t *from) { return _mm512_set1_epi32(ek_word_at(from)); }
 
 EK_INLINE ek_sums ek_sums_zero(void) { return _mm512_setzero_si512(); }
 EK_INLINE ek_sums ek_dot2(ek_sums sums, ek_pairs a, ek_pairs b) { return _mm512_dpwssd_epi32(sums, a, b); }
 EK_INLINE void ek_sums_store(int32_t *to, ek_sums sums) { memcpy(to, &sums, sizeof sums); }
 EK_INLINE ek_vec ek_sums_to_vec(ek_sums sums) { return _mm512_cvtepi32_ps(sums); }
+
+#define EK_HAS_EXCESS /* one factor must be unsigned, so every weight gains 128 */
+typedef __m512i ek_totals;
+typedef __m512i ek_quads;
+
+EK_INLINE void ek_store_int8(int8_t *to, ek_vec x) { _mm_storeu_si128((void *)to, _mm512_cvtsepi32_epi8(_mm512_cvtps_epi32(x))); }
+EK_INLINE ek_quads ek_quads_load(const int8_t *from) { return _mm512_xor_si512(_mm512_loadu_si512(from), _mm512_set1_epi8(-128)); }
+EK_INLINE ek_totals ek_dot4(ek_totals sums, const int8_t *x, ek_quads w) { return _mm512_dpbusd_epi32(sums, w, _mm512_set1_epi32(ek_word_at(x))); }
+EK_INLINE ek_totals ek_less_excess(ek_totals sums, int32_t excess) { return _mm512_sub_epi32(sums, _mm512_set1_epi32(excess)); }
+EK_INLINE int32_t ek_excess(const int8_t *x, ptrdiff_t quads) {
+    __m512i sums = _mm512_setzero_si512();
+    for (; quads > 0; quads -= 16, x += 64) {
+        const __m512i own = _mm512_maskz_loadu_epi32((uint16_t)(quads < 16 ? (1 << quads) - 1 : 0xffff), x);
+        sums = _mm512_dpbusd_epi32(sums, _mm512_set1_epi8(-128), own);
+    }
+    return _mm512_reduce_add_epi32(sums);
+}
+EK_INLINE ek_vec ek_totals_to_vec(ek_totals sums) { return ek_sums_to_vec(sums); }
 
 EK_INLINE int ek_count_below(const float *sorted, int count, float x) {
     const __m512 own = count == 16 ? _mm512_loadu_ps(sorted) : _mm512_castps256_ps512(_mm256_loadu_ps(sorted));

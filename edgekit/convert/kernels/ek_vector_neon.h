@@ -19,11 +19,7 @@ EK_INLINE ek_vec ek_pow2(ek_vec whole) {
 
 EK_INLINE ek_pairs ek_pairs_int16(const int16_t *from, int lane) { return vld1q_s16(from + 2 * lane); }
 EK_INLINE ek_pairs ek_pairs_int8(const int8_t *from, int lane) { return vmovl_s8(vld1_s8(from + 2 * lane)); }
-EK_INLINE ek_pairs ek_pairs_splat(const int16_t *from) {
-    int32_t pair;
-    memcpy(&pair, from, sizeof pair);
-    return vreinterpretq_s16_s32(vdupq_n_s32(pair));
-}
+EK_INLINE ek_pairs ek_pairs_splat(const int16_t *from) { return vreinterpretq_s16_s32(vdupq_n_s32(ek_word_at(from))); }
 
 EK_INLINE ek_sums ek_sums_zero(void) { return (ek_sums){vdupq_n_s32(0), vdupq_n_s32(0)}; }
 EK_INLINE ek_sums ek_dot2(ek_sums sums, ek_pairs a, ek_pairs b) {
@@ -99,3 +95,24 @@ EK_INLINE void ek_store_int16(int16_t *to, ek_vec x) {
     vst1_s16(to, vqmovn_s32(vcvtq_s32_f32((x + ek_splat(12582912.0f)) - ek_splat(12582912.0f))));
 }
 #endif
+
+typedef int32x4_t ek_totals;
+typedef int8x16_t ek_quads;
+
+EK_INLINE void ek_store_int8(int8_t *to, ek_vec x) {
+    int16_t wide[4];
+    ek_store_int16(wide, x);
+    const int8x8_t bytes = vqmovn_s16(vcombine_s16(vld1_s16(wide), vld1_s16(wide)));
+    memcpy(to, &bytes, 4);
+}
+EK_INLINE ek_quads ek_quads_load(const int8_t *from) { return vld1q_s8(from); }
+EK_INLINE ek_totals ek_dot4(ek_totals sums, const int8_t *x, ek_quads w) {
+    const int8x16_t own = vreinterpretq_s8_s32(vdupq_n_s32(ek_word_at(x)));
+#ifdef __ARM_FEATURE_DOTPROD
+    return vdotq_s32(sums, w, own);
+#else /* no factor is -128, so two products fit 16 bits */
+    const int16x8_t low = vmull_s8(vget_low_s8(w), vget_low_s8(own)), high = vmull_s8(vget_high_s8(w), vget_high_s8(own));
+    return vpadalq_s16(sums, vcombine_s16(vpadd_s16(vget_low_s16(low), vget_high_s16(low)), vpadd_s16(vget_low_s16(high), vget_high_s16(high))));
+#endif
+}
+EK_INLINE ek_vec ek_totals_to_vec(ek_totals sums) { return vcvtq_f32_s32(sums); }

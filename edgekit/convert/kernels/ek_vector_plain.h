@@ -54,6 +54,20 @@ EK_INLINE ek_sums ek_sums_zero(void) { return 0; }
 EK_INLINE void ek_sums_store(int32_t *to, ek_sums sums) { *to = sums; }
 EK_INLINE ek_vec ek_sums_to_vec(ek_sums sums) { return (float)sums; }
 
+/* Products of bytes, four at a time in each lane. Where ek_dot4 adds too much, EK_HAS_EXCESS is defined and
+ * ek_excess tells how much from the inputs alone. */
+typedef int32_t ek_totals;
+typedef const int8_t *ek_quads;
+
+EK_INLINE void ek_store_int8(int8_t *to, ek_vec x) {
+    int16_t wide;
+    ek_store_int16(&wide, x);
+    *to = (int8_t)wide;
+}
+EK_INLINE ek_quads ek_quads_load(const int8_t *from) { return from; }
+EK_INLINE ek_totals ek_dot4(ek_totals sums, const int8_t *x, ek_quads w) { return sums + x[0] * w[0] + x[1] * w[1] + x[2] * w[2] + x[3] * w[3]; }
+EK_INLINE ek_vec ek_totals_to_vec(ek_totals sums) { return (float)sums; }
+
 /* With more lanes there are also ek_count_below (see ek_shallow_trees.h) and ek_bytes,
  * with load, select (by a mask), above (a signed comparison that gives
  * a mask) and lookup (in a table of up to 256). */
