@@ -76,3 +76,14 @@ def test_qat_gives_the_intrusion_network_in_int8_with_less_error_than_stock(kera
     stock = next(candidate for candidate in manifest.candidates if candidate.name == "litert int8")
     assert manifest.chosen.name == "litert int8 (QAT)" and error_of(manifest.chosen) < error_of(stock)
     assert np.abs(edgekit.load(tmp_path / "b")(x) - source(x)).mean() < 0.01
+
+
+def test_a_normalization_that_was_folded_into_a_dense_layer_is_taken_out_again(keras, rng, tmp_path):
+    k, spreads = keras.layers, np.r_[np.full(4, 0.01), np.ones(28)]
+    x = (rng.normal(size=(900, 32)) * spreads).astype(np.float32)
+    dense = k.Dense(3, "softmax")
+    source = keras.Sequential([keras.Input((32,)), dense])
+    dense.kernel.assign(0.4 * rng.normal(size=(32, 3)) / spreads[:, None])
+    manifest = convert(source, data=x, output=tmp_path / "b", precision="int8", engine="litert")
+    assert next(c for c in manifest.candidates if c.name == "litert int8").rejected
+    assert np.abs(edgekit.load(tmp_path / "b")(x) - source(x)).mean() < 0.003

@@ -70,21 +70,30 @@ class Network:
     def is_float(self, tensor: int) -> bool:
         return bool(self.graph.tensors[tensor].type == tflite_file.schema().TensorType.FLOAT32)
 
-    def add_constant(self, like: Any, values: np.ndarray) -> int:
-        """A new tensor with the shape of `like`."""
+    def add_operator(self, at: int, name: str, version: int, inputs: list[int], output: int) -> Any:
         schema = tflite_file.schema()
-        kind = getattr(schema.TensorType, values.dtype.name.upper())
-        self.model.buffers.append(schema.BufferT(data=values.reshape(-1).view(np.uint8)))
-        name = tensor_name(len(self.graph.tensors))
-        self.graph.tensors.append(schema.TensorT(like.shape, kind, len(self.model.buffers) - 1, name, hasRank=True))
+        code = getattr(schema.BuiltinOperator, name)
+        self.model.operatorCodes.append(schema.OperatorCodeT(code, version=version, builtinCode=code))
+        self.graph.operators.insert(at, schema.OperatorT(len(self.model.operatorCodes) - 1, inputs, [output]))
+        return self.graph.operators[at]
+
+    def add_tensor(self, shape: Any, kind: str = "float32", buffer: int = 0) -> int:
+        schema, name = tflite_file.schema(), tensor_name(len(self.graph.tensors))
+        self.graph.tensors.append(
+            schema.TensorT(shape, getattr(schema.TensorType, kind.upper()), buffer, name, hasRank=True)
+        )
         return len(self.graph.tensors) - 1
+
+    def add_constant(self, values: np.ndarray) -> int:
+        self.model.buffers.append(tflite_file.schema().BufferT(data=values.reshape(-1).view(np.uint8)))
+        return self.add_tensor(values.shape, values.dtype.name, len(self.model.buffers) - 1)
 
     def _own(self, operator: Any, at: int) -> np.ndarray:
         """The converter shares equal constants, such as biases of zero, so each layer gets a copy."""
         tensor = self.graph.tensors[operator.inputs[at]]
         values = np.frombuffer(self.model.buffers[tensor.buffer].data, np.float32).reshape(tensor.shape).copy()
         operator.inputs = np.array(operator.inputs)
-        operator.inputs[at] = self.add_constant(tensor, values)
+        operator.inputs[at] = self.add_constant(values)
         return values
 
     def _layer(self, operator: Any) -> Layer | None:

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from edgekit.convert.refining.network import Layer, Network, Samples
+from edgekit.formats import tflite_file
 
 _DRAWN = 100_000
 _HEADROOM = 1.25  # for samples that calibration has not seen
 _MOST_GAIN = 16
+_UNEVEN = 3
 _SCALE_FREE = ("PAD", "MAX_POOL_2D", "AVERAGE_POOL_2D", "MEAN")
 
 
@@ -69,3 +71,20 @@ def equalize(network: Network, spreads: dict[int, Spread]) -> None:
             if layer.bias is not None:
                 layer.bias[...] *= gain
             after.kernel[...] /= gain[:, None, None, None] if after.depthwise else gain
+
+
+def balanced(content: bytes) -> bytes:
+    """The converter folds a normalization into the dense layer behind it, and int8 then loses the small weights.
+    Where a layer's inputs weigh very differently, this takes that scale out again, as a product of its own."""
+    network, schema = Network(content), tflite_file.schema()
+    for layer in (layer for layer in network.layers if layer.kind == "FULLY_CONNECTED"):
+        sizes = np.sqrt(np.mean(layer.kernel[:, 0, 0] ** 2, axis=0))
+        if sizes.max() > _UNEVEN * np.median(sizes):
+            gains = np.ceil(255 * sizes / sizes.max()).clip(1, 255)  # whole numbers, which int8 holds exactly
+            layer.kernel[...] /= gains
+            scaled = network.add_tensor(network.graph.tensors[layer.input].shape)
+            at, factors = network.graph.operators.index(layer.operator), network.add_constant(gains)
+            product = network.add_operator(at, "MUL", 1, [layer.input, factors], scaled)
+            product.builtinOptionsType, product.builtinOptions = schema.BuiltinOptions.MulOptions, schema.MulOptionsT()
+            layer.operator.inputs[0] = scaled
+    return network.content()

@@ -24,24 +24,27 @@ def _quantized(content: bytes, floats: Collection[int] = ()) -> bytes:
 def _with_stored_int8(content: bytes) -> bytes:
     """Float layers keep their weights as int8. XNNPACK widens them once, on loading."""
     network, schema = Network(content), tflite_file.schema()
-    code = schema.BuiltinOperator.DEQUANTIZE
-    network.model.operatorCodes.append(schema.OperatorCodeT(code, version=5, builtinCode=code))
     for layer in network.layers:
         widened, scales = network.graph.tensors[layer.operator.inputs[1]], rounding.scales_of(layer.kernel)
         steps = np.rint(layer.kernel / scales[:, None, None, None]).astype(np.int8)
-        stored = network.add_constant(widened, steps.transpose(3, 1, 2, 0) if layer.depthwise else steps)
+        stored = network.add_constant(
+            (steps.transpose(3, 1, 2, 0) if layer.depthwise else steps).reshape(widened.shape)
+        )
         network.graph.tensors[stored].quantization = schema.QuantizationParametersT(
             scale=scales, zeroPoint=np.zeros(len(scales), np.int64), quantizedDimension=3 * layer.depthwise
         )
         widened.buffer = 0
-        widen = schema.OperatorT(len(network.model.operatorCodes) - 1, [stored], [layer.operator.inputs[1]])
-        network.graph.operators.insert(0, widen)
+        network.add_operator(0, "DEQUANTIZE", 5, [stored], layer.operator.inputs[1])
     return network.content()
 
 
 class Stages:
     def __init__(self, content: bytes, samples: Samples) -> None:
-        self._content, self._samples, self._few = content, samples, samples[: max(16, len(samples) // 5)]
+        self._content, self._samples, self._few = (
+            ranges.balanced(content),
+            samples,
+            samples[: max(16, len(samples) // 5)],
+        )
 
     @functools.cached_property
     def _equalized(self) -> bytes:
