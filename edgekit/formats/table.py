@@ -58,14 +58,14 @@ class Block:
 class Table:
     """An open table. The header is the first line that has the `wanted` names, or else the first full line."""
 
-    def __init__(self, name: str, chunks: Iterator[list[str]], wanted: Sequence[str], flows: bool) -> None:
+    def __init__(self, name: str, chunks: Iterator[str], wanted: Sequence[str], flows: bool) -> None:
         self.name = name
         self._spellings = (str.strip, plain_name, flow_name) if flows else (str.strip, plain_name)
         self._decimal = "."
         lines: list[str] = []
         found = None
         for chunk in chunks:
-            lines += chunk
+            lines += chunk.split("\n")
             found = _named_header(lines, wanted, self._spellings) if wanted else None
             if found or len(_head(lines)) == _HEADER_LINES:
                 break
@@ -82,7 +82,7 @@ class Table:
         if flows and self.names.count(REPEATED) == 2:
             self.names[self.names.index(REPEATED, self.names.index(REPEATED) + 1)] = ""
         self._filled = [bool(cell.strip()) for cell in cells]
-        self._chunks = itertools.chain([lines[at + self.has_header :]], chunks)
+        self._chunks = itertools.chain(["\n".join(lines[at + self.has_header :])], chunks)
 
     def find(self, name: str) -> int | None:
         """The position of a column, by its exact name if it is there and by its plain name otherwise."""
@@ -110,22 +110,30 @@ class Table:
     def blocks(self, numbers: Sequence[int], texts: Sequence[int] = ()) -> Iterator[Block]:
         for chunk in self._chunks:
             try:
-                lines, faults = self._regular(chunk)
-                if lines:
-                    yield self._parse("\n".join(lines), numbers, texts, faults)
+                text, faults = (chunk, {}) if self._is_regular(chunk) else self._regular(chunk)
+                if text:
+                    yield self._parse(text, numbers, texts, faults)
             except (csv.Error, pd.errors.ParserError) as error:
                 raise InputError(f"{self.name} is not a readable table: {gist(error)}") from None
 
-    def _regular(self, lines: list[str]) -> tuple[list[str], dict[int, str]]:
+    def _is_regular(self, text: str) -> bool:
+        """Whether `_regular` has nothing to do, found without a loop over the lines."""
+        if '"' in text or (self.has_header and self._header in text):
+            return False
+        content, between = f"{text}\n".encode(), len(self.names) - 1
+        data = np.frombuffer(content, np.uint8)
+        ends, marks = np.flatnonzero(data == ord("\n")), data == ord(self._separator)
+        starts, blank = np.r_[0, ends[:-1] + 1], f"{self._separator} \t\n".encode()
+        # Narrow sums are much faster. The total shows if one of them has wrapped round.
+        counts = np.add.reduceat(marks.view(np.uint8), starts, dtype=np.min_scalar_type(between))
+        if (counts != between).any() or np.count_nonzero(marks) != between * len(ends):
+            return False
+        suspects = np.isin(data[starts], list(blank))
+        return all(content[start:end].strip(blank) for start, end in zip(starts[suspects], ends[suspects], strict=True))
+
+    def _regular(self, chunk: str) -> tuple[str, dict[int, str]]:
         """Drop empty rows and repeated headers, and give every other row the header's width."""
-        separator, width = self._separator, len(self.names)
-        blank = separator + " \t"
-        header = self._header if self.has_header else None
-        if all(
-            line.count(separator) == width - 1 and '"' not in line and line.strip(blank) and line != header
-            for line in lines
-        ):
-            return lines, {}
+        separator, width, lines = self._separator, len(self.names), chunk.split("\n")
         kept: list[list[str]] = []
         faults = {}
         for cells in csv.reader((line + "\n" for line in lines), delimiter=separator, skipinitialspace=True):
@@ -137,7 +145,7 @@ class Table:
             kept.append((stripped + [""] * width)[:width])
         text = io.StringIO()
         csv.writer(text, delimiter=separator, lineterminator="\n").writerows(kept)
-        return text.getvalue().split("\n")[:-1], faults
+        return text.getvalue()[:-1], faults
 
     def _parse(self, text: str, numbers: Sequence[int], texts: Sequence[int], faults: dict[int, str]) -> Block:
         if self._decimal == "." and ('"' if self._separator == "," else ",") in text:
@@ -252,10 +260,10 @@ def _looks_like_data(cells: list[str], following: list[str], separator: str) -> 
 
 def _ends_inside_quotes(text: str) -> bool:
     """A quoted cell may hold line breaks. A quote in the middle of a cell, as in 5" wide, opens nothing."""
-    return text.count('"') % 2 == 1 and not all(_QUOTED_CELL.findall(text))
+    return '"' in text and text.count('"') % 2 == 1 and not all(_QUOTED_CELL.findall(text))
 
 
-def _line_chunks(stream: Any, name: str, live: bool) -> Iterator[list[str]]:
+def _line_chunks(stream: Any, name: str, live: bool) -> Iterator[str]:
     """Whole lines, as many as have arrived from a pipe or fill a block from a file."""
     decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder("utf-8-sig")(), translate=True)
     pending = ""
@@ -270,9 +278,9 @@ def _line_chunks(stream: Any, name: str, live: bool) -> Iterator[list[str]]:
         if "\0" in pending:
             raise InputError(f"{name} is not UTF-8 text; save it as 'CSV UTF-8'")
         end = pending.rfind("\n") if data else len(pending)
-        if end >= 0 and not _ends_inside_quotes(pending[:end]):
+        if end >= 0 and not _ends_inside_quotes(whole := pending[:end]):
             if pending:
-                yield pending[:end].split("\n")
+                yield whole
             pending = pending[end + 1 :]
         elif not data or len(pending) > 4 * _BLOCK_BYTES:
             raise InputError(f"{name} has a quote that is never closed, or a line of more than 16 MB")

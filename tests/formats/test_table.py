@@ -64,6 +64,7 @@ def test_gzip_and_no_header(tmp_path):
     ("row", "cause"),
     [
         ("71,5,0,25,calm", "5 cells where the table has 3"),
+        ("1," * 258 + "1", "259 cells where the table has 3"),
         ("71.5,0.2", "2 cells where the table has 3"),
         ('"1,234",0.25,calm', "'1,234' in column 'heart rate' is ambiguous"),
         ("71.5,low,calm", "'low' in column 'eda' is not a number"),
