@@ -10,6 +10,7 @@ from pathlib import Path
 
 from benchmarks import arm, images, networks, pipelines, startup, trees
 from benchmarks.common import Row
+from edgekit.convert.workshop import host_levels
 
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
 SUITES = {
@@ -31,6 +32,8 @@ for suite in sys.argv[1:] or SUITES:
         lines = lines or ["| " + " | ".join(cells) + " |", "|---" * len(cells) + "|"]
         lines.append("| " + " | ".join(cells.values()) + " |")
         print(lines[-1], flush=True)
-    table = "\n".join([f"<!-- {suite} -->", *lines, "", ""])
-    PAGE.write_text(re.sub(rf"<!-- {suite} -->\n(\|.*\n)*\n", lambda _, table=table: table, PAGE.read_text()))
+    page, own = PAGE.read_text(), f"<!-- {suite} {host_levels()[0].name} -->"
+    marker = own if own in page else f"<!-- {suite} -->"
+    table = "\n".join([marker, *lines, "", ""])
+    PAGE.write_text(re.sub(rf"{marker}\n(\|.*\n)*\n", lambda _, table=table: table, page))
 sys.exit(missed)

@@ -36,7 +36,7 @@ def run() -> Iterator[dict[str, str]]:
     with tempfile.TemporaryDirectory() as folder:
         shop = Workshop.at(Path(folder))
         for name, model, x, _ in networks.published():
-            for precision in ("float32", "int8"):
-                yield _counts(f"{name}, {precision}", model, precision, x[0], shop)
+            for precision, scheme in (("float32", "float32"), ("int8", "w8a16"), ("bytes", "w8a8")):
+                yield _counts(f"{name}, {scheme}", model, precision, x[0], shop)
         for name, model, _, rows in trees.published():
             yield _counts(name, model, None, rows[0], shop)

@@ -12,6 +12,7 @@ from typing import Any
 
 from edgekit.convert.workshop import host_levels
 from edgekit.device_profiles.targets import Level
+from edgekit.edge_runtime import machine
 from edgekit.report.words import duration
 
 CACHE = Path(__file__).parents[1] / "build" / "benchmarks"
@@ -41,7 +42,7 @@ class Row:
 
     def cells(self) -> dict[str, str]:
         return {
-            "Work": self.work,
+            f"On {machine.cpu_name()}, {host_levels()[0].name}": self.work,
             "edgekit": ", ".join(filter(None, [duration(self.ours), self.variant])),
             "Against": f"{duration(self.theirs)}, {self.peer}",
             "Ratio": f"{self.ratio:.1f}x",

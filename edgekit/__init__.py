@@ -10,7 +10,7 @@ from edgekit.errors import EdgekitError, InputError
 if TYPE_CHECKING:
     from edgekit.edge_runtime.model import Model
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["EdgekitError", "InputError", "__version__", "load"]
 
 
