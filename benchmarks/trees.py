@@ -140,7 +140,7 @@ def in_python(work: str, model: Any, x: np.ndarray, one_needs: float, many_needs
     calls = {n: call for n, call in calls.items() if _passes(work, n, call(x).reshape(len(x), -1)[:, -1], expected)}
     for what, inputs, rounds, needs in (
         ("one row", list(x[:, None]), 31, one_needs),
-        ("100k rows", [many], 3, many_needs),
+        ("100k rows", [many], 5, many_needs),
     ):
         times = dict(zip(calls, interleaved([(call, inputs) for call in calls.values()], rounds), strict=True))
         yield against(f"{work}: {what}, Python", "", times, needs)

@@ -50,7 +50,8 @@ def prove(subject: Subject, index: int, emitter: str, optimize: str, options: Op
     runner = shop.open(alone, shop.build(source, optimize=optimize), "native").runner
     for rows, expected in _cases(subject, index, alone, runner):
         found, refused = runner.run(rows)
-        for figure in [*gate.refusals(refused), gate.exact("tree", expected, found, options)]:
+        singly = np.concatenate([runner.run(row)[0] for row in rows[:, None]])  # a batch takes another path
+        for figure in [*gate.refusals(refused), *(gate.exact("tree", expected, y, options) for y in (found, singly))]:
             if not figure.passed:
                 raise EdgekitError(f"the {emitter} trees do not match the source: {words.failure(figure)}")
     return source

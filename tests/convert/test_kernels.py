@@ -196,12 +196,17 @@ def test_a_layer_without_a_kernel_is_named(keras):
 
 MAIN = """
 #include <stdio.h>
+#include <string.h>
 #include "model.h"
+void ek_batch(model_context *, const char *, int, size_t, float *, uint8_t *);
 static model_context context;
 int main(void) {
-    static float x[MODEL_INPUTS], y[MODEL_OUTPUTS];
-    while (fread(x, sizeof x, 1, stdin)) {
-        if (model_run(&context, x, y)) return 1;
+    static float x[900][MODEL_INPUTS], batch[900][MODEL_OUTPUTS], y[MODEL_OUTPUTS];
+    static uint8_t refused[900];
+    const size_t count = fread(x, sizeof *x, 900, stdin);
+    ek_batch(&context, (const char *)x, 0, count, *batch, refused);
+    for (size_t i = 0; i < count; i++) {
+        if (refused[i] || model_run(&context, x[i], y) || memcmp(y, batch[i], sizeof y)) return 1;
         fwrite(y, sizeof y, 1, stdout);
     }
     return 0;

@@ -71,6 +71,7 @@ def assert_same(model, source, rows):
     expected = getattr(source, "predict_proba", source.predict)(rows)
     found = model(rows)
     assert found.dtype == np.float32 and found.shape == expected.shape
+    np.testing.assert_array_equal(found, np.concatenate([model(rows[i : i + 50]) for i in range(0, len(rows), 50)]))
     np.testing.assert_allclose(found, expected, rtol=3e-6, atol=1e-6 * np.abs(expected).mean())
     if hasattr(source, "predict_proba"):
         np.testing.assert_array_equal(model.predict(rows), source.predict(rows))
@@ -225,6 +226,15 @@ def test_a_tree_too_wide_for_16_bit_links(shop):
     x = np.arange(140_000.0)[:, None]
     source = tree.DecisionTreeRegressor().fit(x, x[:, 0])
     assert_same(compiled(shop, source), source, x)
+
+
+def test_a_refused_row_spoils_no_other_of_its_block(shop, rng):
+    x, y = table(rng, "multi")
+    source = ensemble.RandomForestClassifier(20, random_state=0).fit(x, y)
+    bad = np.arange(len(x)) % 7 == 0
+    found, refused = compiled(shop, source).runner.run(np.where(bad[:, None], np.inf, x))
+    np.testing.assert_array_equal(refused, bad)
+    np.testing.assert_allclose(found[~bad], source.predict_proba(x[~bad]), atol=1e-6)
 
 
 def test_inputs_that_the_source_refuses_are_refused(shop, rng):

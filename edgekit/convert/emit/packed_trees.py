@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from edgekit.convert.emit.shallow_trees import leaf_fields, shallow_walk
-from edgekit.convert.emit.writer import Writer
+from edgekit.convert.emit.writer import Walk, Writer
 from edgekit.errors import UnsupportedError
 from edgekit.formats.trees import Ensemble
 
@@ -37,8 +37,8 @@ def _ranks(trees: Ensemble, numeric: np.ndarray) -> tuple[np.ndarray, np.ndarray
     return bar, np.array([np.pad(values, (0, size - len(values)), constant_values=np.inf) for values in known])
 
 
-def _keys(w: Writer, trees: Ensemble, x: str) -> tuple[np.ndarray, np.ndarray]:
-    """Emit the calls that turn a sample into keys. Returns each node's key and bar."""
+def _keys(w: Writer, trees: Ensemble, x: str) -> tuple[np.ndarray, np.ndarray, str, str]:
+    """Each node's key and bar, where the keys lie, and the calls that turn a sample into them."""
     categorical = trees.category_set >= 0
     numeric = (trees.left >= 0) & ~categorical
     width, key, count = trees.features, np.zeros(trees.nodes, np.int64), 1
@@ -64,8 +64,9 @@ def _keys(w: Writer, trees: Ensemble, x: str) -> tuple[np.ndarray, np.ndarray]:
         calls.append(f"ek_category_keys(({x})[{feature}], {sets}, {len(members)}, keys + {count}, {len(splits)});")
         key[own], bar[own] = count + which, 0
         count += len(splits)
-    w.line("\n".join([f"uint32_t *const keys = {w.scratch('uint32', count)};", *calls]), "ek_trees.h")
-    return key, bar
+    place = w.scratch("uint32", count)
+    w.headers.add("ek_trees.h")
+    return key, bar, place, "\n".join([f"uint32_t *const keys = {place};", *calls])
 
 
 def _breadth_first(trees: Ensemble) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -106,7 +107,9 @@ def _narrow_walk(w: Writer, trees: Ensemble, key: np.ndarray, bar: np.ndarray, l
     return f"ek_walk_narrow({w.struct('ek_narrow_forest', 'trees', fields)}, keys, sums);"
 
 
-def _linked_walk(w: Writer, trees: Ensemble, key: np.ndarray, bar: np.ndarray, leaves: dict[str, Any]) -> str:
+def _linked_walk(
+    w: Writer, trees: Ensemble, key: np.ndarray, bar: np.ndarray, leaves: dict[str, Any], keys: str
+) -> str:
     nodes, owners, depths = _breadth_first(trees)
     position = np.zeros(trees.nodes, np.int64)
     position[nodes] = np.arange(len(nodes))
@@ -129,21 +132,24 @@ def _linked_walk(w: Writer, trees: Ensemble, key: np.ndarray, bar: np.ndarray, l
         "groups": w.rows("groups", "ek_tree_group", groups, 4 * _GROUP + 8, "ek_trees.h"),
         "leaves": leaves,
     }
-    return f"ek_walk({w.struct('ek_forest', 'trees', fields)}, keys, sums);"
+    return f"ek_walk({w.struct('ek_forest', 'trees', fields)}, {keys}, sums);"
 
 
-def _walk(w: Writer, trees: Ensemble, x: str) -> str:
+def _walk(w: Writer, trees: Ensemble, x: str) -> tuple[str, str]:
+    """What prepares the keys, if anything, and what sums the leaves."""
     if not w.compact and (walk := shallow_walk(w, trees, x)):
-        return walk
-    key, bar = _keys(w, trees, x)
+        return "", walk
+    key, bar, place, calls = _keys(w, trees, x)
     leaf = trees.left < 0
     distinct, which = np.unique(trees.value[leaf], axis=0, return_inverse=True)
     bar[leaf], leaves = which.ravel(), leaf_fields(w, trees, distinct)
-    return (w.compact and _narrow_walk(w, trees, key, bar, leaves)) or _linked_walk(w, trees, key, bar, leaves)
+    narrow = w.compact and _narrow_walk(w, trees, key, bar, leaves)
+    return calls, narrow or _linked_walk(w, trees, key, bar, leaves, place)
 
 
 def emit_packed(w: Writer, trees: Ensemble, classifier: bool, x: str, y: str) -> None:
-    count = len(trees.base)
-    w.line(f"float narrow[{count}];\ndouble scores[{count}];\nconst ek_sums_of_leaves sums = {{narrow, scores}};")
-    w.line(_walk(w, trees, x))
+    count, (keys, walk) = len(trees.base), _walk(w, trees, x)
+    w.line(f"float narrow[{count}];\ndouble scores[{count}];\nconst ek_sums_of_leaves sums = {{narrow, scores, 1, 0}};")
+    w.line(f"{keys}\n{walk}".strip())
     w.line(link_call(trees, classifier, y), "ek_link.h")
+    w.walk = Walk(count, keys, walk, link_call(trees, classifier, "y"))

@@ -20,6 +20,7 @@ from edgekit.formats.schema import Vote
 from edgekit.sources.chain import Head
 
 EMITTERS = {"packed": emit_packed, "m2cgen": emit_m2cgen}
+_BLOCK_SCORES = 64  # at most, since a block keeps its sums on the stack
 _ROUNDING = 1e-5  # of all votes: more than float32 sums can be off by
 
 
@@ -139,6 +140,8 @@ def emit(pipeline: Pipeline, precision: str | None, emitter: str, board: Level |
     )
     values = {"w": w, "offsets": offsets, "program": program, "schema": pipeline.schema, "task": pipeline.task}
     values |= {"stages": pipeline.describe(), "c_types": C_TYPES, "fused": board and board.has_fpu}
+    only_trees = not (board or pipeline.graphs or program.voters)
+    values["walk"] = only_trees and w.walk and w.walk.scores <= _BLOCK_SCORES and w.walk
     files = {name: render(name, **values) for name in ("model.h", "model.c", "library.c")} | w.files
     files = {name: text.rstrip() + "\n" for name, text in files.items()}
     return Source(

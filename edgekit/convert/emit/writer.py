@@ -26,6 +26,16 @@ class Operation:
     bytes: int = 0  # of its constants
 
 
+@dataclass(frozen=True)
+class Walk:
+    """The C of a tree head, in the parts that a block of rows runs one after another."""
+
+    scores: int
+    keys: str
+    trees: str
+    link: str
+
+
 class Writer:
     """`compact` is EK_COMPACT: the layout for a microcontroller."""
 
@@ -34,6 +44,7 @@ class Writer:
         self.lanes, self.tile_rows = (1, 2) if compact else (16, 4)  # the most of any instruction set that it is for
         self.operations: list[Operation] = []
         self.step = 0
+        self.walk: Walk | None = None
         self.definitions: list[str] = []
         self.headers: set[str] = set()
         self.files: dict[str, str] = {}

@@ -11,14 +11,25 @@ typedef struct {
     const double *wide;
 } ek_leaves;
 
-/* Room for `scores` of each; the sums end up in `wide`. */
+/* Room for `scores` of each, for every row; the sums end up in `wide`. Several rows take turns on each part of
+ * the trees while it is in the cache. Their features and keys lie `stride` bytes apart. */
 typedef struct {
     float *narrow;
     double *wide;
+    int rows;
+    size_t stride;
 } ek_sums_of_leaves;
 
+#define EK_EACH_SAMPLE for (int row = 0; row < sums.rows; row++)
+#define EK_OF_SAMPLE(first) ((first) + (size_t)row * (sums.stride / sizeof *(first)))
+#define EK_BLOCK 64 /* rows, at most */
+
+EK_INLINE ek_sums_of_leaves ek_sums_of_row(const ek_leaves *l, ek_sums_of_leaves sums, int row) {
+    return (ek_sums_of_leaves){sums.narrow + row * l->scores, sums.wide + row * l->scores, 1, 0};
+}
+
 EK_INLINE void ek_start_sums(const ek_leaves *l, ek_sums_of_leaves sums) {
-    for (int i = 0; i < l->scores; i++) sums.narrow[i] = (float)(sums.wide[i] = l->base[i]);
+    for (int i = 0; i < sums.rows * l->scores; i++) sums.narrow[i] = (float)(sums.wide[i] = l->base[i % l->scores]);
 }
 
 EK_INLINE void ek_add_leaf(const ek_leaves *l, int tree, size_t leaf, ek_sums_of_leaves sums) {
@@ -30,7 +41,7 @@ EK_INLINE void ek_add_leaf(const ek_leaves *l, int tree, size_t leaf, ek_sums_of
 }
 
 EK_INLINE void ek_finish_sums(const ek_leaves *l, ek_sums_of_leaves sums) {
-    for (int i = 0; i < l->scores && !l->wide; i++) sums.wide[i] = sums.narrow[i];
+    for (int i = 0; i < sums.rows * l->scores && !l->wide; i++) sums.wide[i] = sums.narrow[i];
 }
 
 #endif

@@ -22,17 +22,18 @@ typedef struct {
     ek_leaves leaves;         /* [tree][leaf] */
 } ek_shallow_forest;
 
-/* The leaves that EK_BYTE_LANES trees, from `tree` on, have reached. */
+/* The leaves that EK_BYTE_LANES trees have reached. */
 typedef struct {
-    int tree;
     uint8_t leaves[EK_BYTE_LANES];
 } ek_reached;
 
-/* Adds one of `parts` equal shares of the first `count`. */
-EK_INLINE void ek_add_reached(const ek_shallow_forest *f, const ek_reached *r, int count, int part, int parts, ek_sums_of_leaves sums) {
+/* Adds one of `parts` equal shares of the `count` trees from `first` on. */
+EK_INLINE void ek_add_reached(const ek_shallow_forest *f, const ek_reached *r, int first, int count, int part, int parts,
+                              ek_sums_of_leaves sums) {
     const int end = count * (part + 1) / parts;
+    const volatile uint8_t *leaves = r->leaves; /* from memory, which is faster than out of a vector */
     EK_UNROLL for (int t = count * part / parts; t < end; t++) {
-        ek_add_leaf(&f->leaves, r->tree + t, ((size_t)(r->tree + t) << f->depth) + r->leaves[t], sums);
+        ek_add_leaf(&f->leaves, first + t, ((size_t)(first + t) << f->depth) + leaves[t], sums);
     }
 }
 
@@ -52,10 +53,11 @@ EK_DEFINE_PICK(5, 4) EK_DEFINE_PICK(6, 5) EK_DEFINE_PICK(7, 6)
         const ek_bytes key = ek_bytes_lookup(keys, f->keys, ek_pick_##n(nodes + (EK_BAND << n), EK_BAND, turns)); \
         turns[n] = ek_bytes_above(key, ek_pick_##n(bars + (EK_BAND << n), EK_BAND, turns));                \
         leaf = leaf + leaf - turns[n];                                                                    \
-        if (earlier) ek_add_reached(f, r, EK_BYTE_LANES, n, f->depth, sums);                               \
+        if (earlier >= 0) ek_add_reached(f, r, earlier, EK_BYTE_LANES, n, f->depth, sums);                \
     }
 
-/* Each addition waits for the one before, so the `earlier` leaves in `r` are added between the levels. */
+/* Each addition waits for the one before, so the leaves in `r`, of the trees from `earlier` on, are added between
+ * the levels. */
 EK_INLINE void ek_find_leaves(const ek_shallow_forest *f, const int8_t *nodes, const int8_t *keys, int earlier,
                               ek_reached *r, ek_sums_of_leaves sums) {
     const int8_t *bars = nodes + (EK_BAND << f->depth);
@@ -76,32 +78,39 @@ EK_INLINE void ek_find_leaves(const ek_shallow_forest *f, const int8_t *nodes, c
     const int8_t *bars = nodes + (EK_BAND << f->depth);
     int at = 1;
     for (int level = 0; level < f->depth; level++) at += at + (keys[(uint8_t)nodes[at * EK_BAND]] > bars[at * EK_BAND]);
-    if (earlier) ek_add_reached(f, r, 1, 0, 1, sums);
+    if (earlier >= 0) ek_add_reached(f, r, earlier, 1, 0, 1, sums);
     r->leaves[0] = (uint8_t)(at - (1 << f->depth));
 }
 #endif
 
+EK_INLINE void ek_byte_keys(const ek_shallow_forest *f, const float *x, int8_t *keys, ek_sums_of_leaves sums) {
+    _Pragma("GCC unroll 4") for (int i = 0; i < f->keys; i++) EK_EACH_SAMPLE {
+        const float value = EK_OF_SAMPLE(x)[f->features[i]], *ends = f->thresholds + i * (f->run + 1) * f->run;
+        const int skipped = ek_count_below(ends, f->run, value) * f->run;
+        EK_OF_SAMPLE(keys)[i] = (int8_t)(skipped + ek_count_below(ends + f->run + skipped, f->run, value) - 128);
+    }
+    EK_EACH_SAMPLE {
+        const float *own = EK_OF_SAMPLE(x);
+        int missing = 0;
+        for (int i = 0; i < f->inputs; i++) missing |= own[i] != own[i];
+        for (int i = f->nan_left_keys; missing && i < f->keys; i++) {
+            if (own[f->features[i]] != own[f->features[i]]) EK_OF_SAMPLE(keys)[i] = 127;
+        }
+    }
+}
+
 /* `keys` has room for a multiple of 64. */
 EK_INLINE void ek_walk_shallow(const ek_shallow_forest *f, const float *x, int8_t *keys, ek_sums_of_leaves sums) {
-    for (int i = 0; i < f->keys; i++) {
-        const float value = x[f->features[i]], *ends = f->thresholds + i * (f->run + 1) * f->run;
-        const int skipped = ek_count_below(ends, f->run, value) * f->run;
-        keys[i] = (int8_t)(skipped + ek_count_below(ends + f->run + skipped, f->run, value) - 128);
-    }
-    int missing = 0;
-    for (int i = 0; i < f->inputs; i++) missing |= x[i] != x[i];
-    for (int i = f->nan_left_keys; missing && i < f->keys; i++) {
-        if (x[f->features[i]] != x[f->features[i]]) keys[i] = 127;
-    }
+    ek_reached reached[EK_BLOCK];
+    ek_byte_keys(f, x, keys, sums);
     ek_start_sums(&f->leaves, sums);
-    ek_reached reached = {0, {0}};
-    ek_find_leaves(f, f->nodes, keys, 0, &reached, sums);
-    for (int tree = EK_BYTE_LANES; tree < f->trees; tree += EK_BYTE_LANES) {
+    EK_EACH_SAMPLE ek_find_leaves(f, f->nodes, EK_OF_SAMPLE(keys), -1, reached + row, sums);
+    int last = 0;
+    for (int tree = EK_BYTE_LANES; tree < f->trees; last = tree, tree += EK_BYTE_LANES) EK_EACH_SAMPLE {
         const int8_t *nodes = f->nodes + (tree / EK_BAND * 2 * EK_BAND << f->depth) + tree % EK_BAND;
-        ek_find_leaves(f, nodes, keys, 1, &reached, sums);
-        reached.tree = tree;
+        ek_find_leaves(f, nodes, EK_OF_SAMPLE(keys), last, reached + row, ek_sums_of_row(&f->leaves, sums, row));
     }
-    ek_add_reached(f, &reached, (f->trees - 1) % EK_BYTE_LANES + 1, 0, 1, sums);
+    EK_EACH_SAMPLE ek_add_reached(f, reached + row, last, f->trees - last, 0, 1, ek_sums_of_row(&f->leaves, sums, row));
     ek_finish_sums(&f->leaves, sums);
 }
 

@@ -85,12 +85,16 @@ EK_INLINE void ek_walk_group(const ek_forest *f, int first, int count, const uin
     EK_EACH_TREE ek_add_leaf(&f->leaves, first + t, at[t]->bar, sums);
 }
 
+EK_INLINE void ek_walk_rows(const ek_forest *f, int first, int count, const uint32_t *keys, ek_sums_of_leaves sums) {
+    EK_EACH_SAMPLE ek_walk_group(f, first, count, EK_OF_SAMPLE(keys), ek_sums_of_row(&f->leaves, sums, row));
+}
+
 EK_INLINE void ek_walk(const ek_forest *f, uint32_t *keys, ek_sums_of_leaves sums) {
     const int whole = f->trees - f->trees % EK_TREE_GROUP;
-    keys[0] = 0;
+    EK_EACH_SAMPLE *EK_OF_SAMPLE(keys) = 0;
     ek_start_sums(&f->leaves, sums);
-    for (int first = 0; first < whole; first += EK_TREE_GROUP) ek_walk_group(f, first, EK_TREE_GROUP, keys, sums);
-    if (whole < f->trees) ek_walk_group(f, whole, f->trees - whole, keys, sums);
+    for (int first = 0; first < whole; first += EK_TREE_GROUP) ek_walk_rows(f, first, EK_TREE_GROUP, keys, sums);
+    if (whole < f->trees) ek_walk_rows(f, whole, f->trees - whole, keys, sums);
     ek_finish_sums(&f->leaves, sums);
 }
 
