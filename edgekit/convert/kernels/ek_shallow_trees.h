@@ -27,11 +27,17 @@ typedef struct {
     uint8_t leaves[EK_BYTE_LANES];
 } ek_reached;
 
+#if defined(__x86_64__) /* a byte comes faster from memory than out of a vector */
+typedef volatile uint8_t ek_leaf_number;
+#else
+typedef uint8_t ek_leaf_number;
+#endif
+
 /* Adds one of `parts` equal shares of the `count` trees from `first` on. */
 EK_INLINE void ek_add_reached(const ek_shallow_forest *f, const ek_reached *r, int first, int count, int part, int parts,
                               ek_sums_of_leaves sums) {
     const int end = count * (part + 1) / parts;
-    const volatile uint8_t *leaves = r->leaves; /* from memory, which is faster than out of a vector */
+    const ek_leaf_number *leaves = r->leaves;
     EK_UNROLL for (int t = count * part / parts; t < end; t++) {
         ek_add_leaf(&f->leaves, first + t, ((size_t)(first + t) << f->depth) + leaves[t], sums);
     }
