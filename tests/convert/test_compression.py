@@ -8,7 +8,8 @@ import pytest
 import edgekit
 from edgekit import EdgekitError
 from edgekit.convert import convert
-from edgekit.convert.refining import rounding
+from edgekit.convert.refining import rounding, stages
+from edgekit.convert.refining.network import Network
 from edgekit.formats import tflite_file
 from edgekit.train.intrusion import models
 
@@ -78,7 +79,7 @@ def test_qat_gives_the_intrusion_network_in_int8_with_less_error_than_stock(kera
     assert np.abs(edgekit.load(tmp_path / "b")(x) - source(x)).mean() < 0.01
 
 
-def test_a_normalization_that_was_folded_into_a_dense_layer_is_taken_out_again(keras, rng, tmp_path):
+def test_a_normalization_that_was_folded_into_a_dense_layer_is_taken_out_again(keras, rng, tmp_path, monkeypatch):
     k, spreads = keras.layers, np.r_[np.full(4, 0.01), np.ones(28)]
     x = (rng.normal(size=(900, 32)) * spreads).astype(np.float32)
     dense = k.Dense(3, "softmax")
@@ -87,3 +88,9 @@ def test_a_normalization_that_was_folded_into_a_dense_layer_is_taken_out_again(k
     manifest = convert(source, data=x, output=tmp_path / "b", precision="int8", engine="litert")
     assert next(c for c in manifest.candidates if c.name == "litert int8").rejected
     assert np.abs(edgekit.load(tmp_path / "b")(x) - source(x)).mean() < 0.003
+
+    floats = convert(source, output=tmp_path / "b").program.networks[0].tflite.path
+    samples = [[row] for row in x[:300, None]]
+    monkeypatch.setattr(stages, "_NOISE_KEPT", -1)  # every layer stays float, which the quantizer folds again
+    mixed = stages.Stages((tmp_path / "b" / floats).read_bytes(), samples).mixed()
+    assert np.abs(Network(mixed).outputs(samples) - source(x[:300])).mean() < 0.005

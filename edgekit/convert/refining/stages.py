@@ -99,7 +99,8 @@ class Stages:
         noise = np.array([np.mean(self._errors(self._few, set(inner) - group) ** 2) for group in groups])
         quiet = np.argsort(noise)[np.cumsum(np.sort(noise)) <= _NOISE_KEPT * noise.sum()]
         every = {int(op.outputs[0]) for op in self._rounded.graph.operators}
-        return _with_stored_int8(self._unbiased(every.difference(*(groups[i] for i in quiet))))
+        content = self._unbiased(every.difference(*(groups[i] for i in quiet)))
+        return _with_stored_int8(ranges.balanced(content))  # the quantizer folds a float layer's scale back in
 
     def weights(self) -> bytes:
         """Every activation stays float, so there is nothing to equalize."""
