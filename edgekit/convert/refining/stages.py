@@ -40,11 +40,8 @@ def _with_stored_int8(content: bytes) -> bytes:
 
 class Stages:
     def __init__(self, content: bytes, samples: Samples) -> None:
-        self._content, self._samples, self._few = (
-            ranges.balanced(content),
-            samples,
-            samples[: max(16, len(samples) // 5)],
-        )
+        self._content = ranges.balanced(content)
+        self._samples, self._few = samples, samples[: max(16, len(samples) // 5)]
 
     @functools.cached_property
     def _equalized(self) -> bytes:
