@@ -31,7 +31,7 @@ def run_trifusion(output: Path, protocol: Any, seed: int) -> dict[str, list[floa
 def run_ids(output: Path, protocol: Any, seed: int) -> dict[str, list[float]]:
     options = IdsOptions(max_fpr=0.02, protocol=protocol, seed=seed)
     models = ids.train([DATA / "bot_iot/Data_exfiltration.csv.gz"], UNSW, output, options)["models"]
-    target = ids.read_target(UNSW, *ids.wanted(options), options)
+    target = ids.holding_out(ids.read_target(UNSW, *ids.wanted(options), options), options)
     models["xgboost"] = detectors.train_xgboost(ids.prepare(target, ids.columns_of([target]), options), options).metrics
     return {
         f"{name}, {test}": [*(scores[key] for key in SCORES), own["unknown_recall_at_2_percent_fpr"]]

@@ -12,6 +12,7 @@ class StressOptions:
         "lstm-rf", "What to train."
     )
     label: str = option("label", "The label column.")
+    stress_label: str = option("", "The label that means stress, where its word does not tell.")
     window: int = option(30, "Rows in one sample.", least=3)
     features: int = option(10, "How many signals to keep.", least=1)
     epochs: int = option(20, "Rounds, of one local epoch each.", least=1)
@@ -23,7 +24,7 @@ class StressOptions:
 @dataclass(frozen=True)
 class DetectorOptions:
     label: str = option("label", "The label column.")
-    benign: str = option("benign,normal,0", "The labels of harmless flows; any other is an attack.")
+    benign: str = option("", "Every label of harmless flows. By default benign, normal and 0.")
     ignore: str = option("", "Columns to leave out, with commas between them.")
     max_fpr: float | None = option(None, "Choose the threshold on validation data for this false-positive rate.")
     protocol: Literal["default", "paper"] = option("default", "The paper's split lets duplicates reach the test set.")
@@ -32,12 +33,16 @@ class DetectorOptions:
     learning_rate: float | None = option(None, "By default the paper's, and higher on small data.")
     seed: int = option(0, "Of the split and of training.")
 
+    @property
+    def harmless(self) -> list[str]:
+        return names_in(self.benign or "benign,normal,0")
+
 
 @dataclass(frozen=True)
 class IdsOptions(DetectorOptions):
     unknown: str = option(
         "Exploits,Fuzzers,Analysis,Backdoor,Shellcode,Worms",
-        "Attack families that are kept out of training to test on; '' trains on all.",
+        "Attack families that an evaluation keeps out of training; '' skips it. The deployed model learns all.",
     )
 
 

@@ -109,6 +109,19 @@ def test_missing_columns_and_labels_are_listed(cli, tmp_path):
         trifusion.prepare([saved(cic(0).replace("Benign", "fine"), tmp_path / "b.csv")], TrifusionOptions())
 
 
+@pytest.mark.parametrize("word", ["legit", "Background", "no attack", "unbedenklich"])
+def test_another_word_for_harmless_is_not_trained_as_an_attack(tmp_path, word):
+    frame = cic(0, 300)
+    frame.loc[200:, "Label"] = frame.Label[200:].replace("Benign", word)
+    file = saved(frame, tmp_path / "a.csv")
+    with pytest.raises(InputError, match=f"labelled '{word}' are harmless.*--benign.*'DDoS'"):
+        read_flows([file], ["Dst Port"], [], TrifusionOptions())
+    with pytest.raises(InputError, match="labelled 'Benign' are harmless"):
+        read_flows([file], ["Dst Port"], [], TrifusionOptions(benign=word))
+    flows = read_flows([file], ["Dst Port"], [], TrifusionOptions(benign=f"benign,{word}"))
+    np.testing.assert_array_equal(flows.y, frame.Label.isin(["DDoS", "SQL Injection"]))
+
+
 def rows_of(x):
     return {row.tobytes() for row in np.asarray(x, np.float32)}
 
@@ -143,6 +156,7 @@ def test_no_test_row_or_copy_of_one_reaches_a_fitted_step(tmp_path, monkeypatch,
     for data in prepared[1:]:
         assert bool(rows_of(data.splits.test.x) & fitted) == (protocol == "paper")
     assert "Fuzzers" not in prepared[1].splits.train.families and "Fuzzers" in prepared[1].splits.test.families
+    assert "Fuzzers" in prepared[2].splits.train.families
 
 
 def test_the_threshold_leaves_room_for_new_flows(rng):
@@ -167,16 +181,12 @@ def test_ids_from_training_to_a_verdict_for_every_row(cli, tmp_path):
     )
     cli("train", "ids", "--source", source, "--target", target, "-o", run, "--epochs", 5, "--max-fpr", 0.03)
     metrics = json.loads((run / "metrics.json").read_text())
-    assert list(metrics["models"]) == ["source", "target", "transfer"] and list(metrics["test_sets"]) == [
-        "known",
-        "unknown",
-        "all",
-    ]
-    assert (
-        metrics["families"]["Fuzzers"]["unknown"]
-        and metrics["test"]["roc_auc"] > 0.9
-        and metrics["validation"]["fpr"] <= 0.03
-    )
+    assert list(metrics["models"]) == ["source", "target", "transfer", "deployed"]
+    held_out = metrics["models"]["target"]
+    assert list(held_out["test_sets"]) == ["known", "unknown", "all"] and held_out["families"]["Fuzzers"]["unknown"]
+    assert metrics["model"] == "deployed" and not metrics["families"]["Fuzzers"]["unknown"]
+    assert "Fuzzers" in np.load(run / "data.npz")["families"]
+    assert metrics["test"]["roc_auc"] > 0.9 and metrics["validation"]["fpr"] <= 0.03
 
     cli("convert", run, "-o", bundle, "--engine", "native", "--precision", "int16")
     manifest = json.loads((bundle / "manifest.json").read_text())
@@ -193,7 +203,7 @@ def test_ids_from_training_to_a_verdict_for_every_row(cli, tmp_path):
     units = rows.to_csv(index=False).replace("\n", "\n" + "-," * 48 + "-\n", 1)
     assert "row 1: it has no numbers" in cli("run", bundle, "-", stdin=units).stderr
 
-    cli("train", "ids", "--source", run, "--target", source, "-o", tmp_path / "mine", "--epochs", 1)
+    cli("train", "ids", "--source", run, "--target", source, "-o", tmp_path / "mine", "--epochs", 1, "--unknown", "")
     assert list(json.loads((tmp_path / "mine/metrics.json").read_text())["models"]) == ["target", "transfer"]
 
 

@@ -16,7 +16,7 @@ from edgekit.report.metrics import curves, scores, wilson
 from edgekit.sources.original import Original
 from edgekit.train import core, runs
 from edgekit.train.intrusion.flows import BENIGN, Flows
-from edgekit.train.options import DetectorOptions, names_in
+from edgekit.train.options import DetectorOptions
 from edgekit.train.runs import Part, Splits, Trained
 
 CLASSES = (BENIGN, "malicious")
@@ -143,7 +143,7 @@ def _metrics(task: Task, outputs: np.ndarray, data: Prepared) -> dict[str, Any]:
 def finished(original: Original, data: Prepared, options: DetectorOptions, history: Any = None) -> Detector:
     """Choose the threshold on validation data, then look at the test set."""
     kind, shape = ("probabilities", (2,)) if original.network is None else ("sigmoid", (1,))
-    negatives = tuple(dict.fromkeys([BENIGN, "0", *names_in(options.benign)]))
+    negatives = tuple(dict.fromkeys([BENIGN, "0", *options.harmless]))
     task = Task(kind, (shape,), CLASSES, max_fpr=options.max_fpr, negatives=negatives)  # type: ignore[arg-type]
     trained, validation = Trained(data.schema, task, [original]), data.splits.validation
     outputs = trained.outputs(validation)

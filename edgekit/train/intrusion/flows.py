@@ -13,6 +13,7 @@ from edgekit.errors import InputError, listing
 from edgekit.formats.flow_names import flow_name
 from edgekit.formats.schema import match_labels
 from edgekit.formats.table import open_table, plain_name
+from edgekit.train.labels import check_attacks
 from edgekit.train.options import DetectorOptions, names_in
 
 log = logging.getLogger(__name__)
@@ -84,11 +85,11 @@ def read_flows(paths: Sequence[Path], numbers: Sequence[str], texts: Sequence[st
                 unlabelled += int((~usable).sum())
                 faults += [f"row {rows + row + 1}: {why}" for row, why in block.faults.items() if usable[row]]
                 usable[list(block.faults)] = False
-                attack = (match_labels(found, names_in(options.benign)) < 0)[codes]
+                attack = (match_labels(found, options.harmless) < 0)[codes]
                 with np.errstate(over="ignore"):
                     x = np.column_stack([block.numbers.astype(np.float32), *map(_recode, cells, books)])
                 parts.append((x[usable], attack[usable], _families(labels, categories, attack, spelled)[usable]))
-                seen.update(text.strip() for text in found[:20])
+                seen.update(text.strip() for text in pd.unique(labels[usable]))
                 rows += len(usable)
         note = f"{path.name}: {rows:,} rows" + f"; dropped {unlabelled:,} without a label" * bool(unlabelled)
         notes.append(note + (f"; dropped {len(faults):,} unreadable, first {faults[0]}." if faults else "."))
@@ -101,6 +102,7 @@ def read_flows(paths: Sequence[Path], numbers: Sequence[str], texts: Sequence[st
             f"training needs both harmless flows and attacks, and the labels are {listing(seen, 8)}; "
             "--benign names the harmless ones"
         )
+    check_attacks(seen, options.harmless, told=bool(options.benign))
     words = {len(numbers) + i: list(book) for i, book in enumerate(books)}
     return Flows([*numbers, *texts], x, words, y.astype(np.int8), families, notes)
 

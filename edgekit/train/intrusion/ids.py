@@ -1,8 +1,8 @@
 """The 1D-CNN with transfer learning (Hasanuddin and Subali 2025, doi:10.11591/csit.v6i2.p202-213)."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -52,17 +52,22 @@ def wanted(options: IdsOptions) -> tuple[list[str], list[str]]:
 
 def read_target(paths: Sequence[Path], numbers: list[str], texts: list[str], options: IdsOptions) -> Domain:
     flows = read_flows(paths, numbers, texts, options)
-    held_out = set(map(family_key, names_in(options.unknown)))
-    unknown = frozenset(name for name in pd.unique(flows.families) if family_key(name) in held_out)
     flows = flows if options.protocol == "paper" else detectors.without_repeats(flows)
-    side, is_unknown = detectors.sides(flows, 0.25, options), pd.Series(flows.families).isin(unknown).to_numpy()
-    if not (flows.y[~is_unknown] == 1).any():
-        raise InputError("every attack is of a family that --unknown keeps out of training; pass --unknown ''")
-    leaked = np.zeros(len(side), bool)
+    return Domain(flows, detectors.sides(flows, 0.25, options))
+
+
+def holding_out(target: Domain, options: IdsOptions) -> Domain:
+    """With the families of `--unknown` in the test set alone; as it is if that leaves no attack, or takes none."""
+    flows, held_out = target.flows, set(map(family_key, names_in(options.unknown)))
+    unknown = frozenset(name for name in pd.unique(flows.families) if family_key(name) in held_out)
+    is_unknown = pd.Series(flows.families).isin(unknown).to_numpy()
+    if not unknown or not flows.y[~is_unknown].any():
+        return target
+    leaked = np.zeros(len(is_unknown), bool)
     if options.protocol != "paper":  # one flow often carries several attack labels
         prints = pd.Series(flows.fingerprints())
-        leaked = is_unknown & prints.isin(prints[~is_unknown & (side != TEST)]).to_numpy()
-    side[is_unknown] = TEST
+        leaked = is_unknown & prints.isin(prints[~is_unknown & (target.side != TEST)]).to_numpy()
+    side = np.where(is_unknown, TEST, target.side)
     return Domain(flows.without(leaked, "unknown attacks that equal a flow in training"), side[~leaked], unknown)
 
 
@@ -100,7 +105,7 @@ def prepare(domain: Domain, columns: tuple[Column, ...], options: IdsOptions) ->
 
     flows, x = domain.flows, domain.flows.x.copy()
     for i, words in flows.words.items():
-        codes = np.r_[encode(np.array(words, object), columns[i].categories or ()), np.nan]
+        codes = np.r_[encode(np.array(words, object), columns[i].categories or (), forgiving=True), np.nan]
         x[:, i] = codes[np.nan_to_num(x[:, i], nan=-1).astype(int)]
     splits = detectors.split(x, flows, domain.side)
     numbers = [i for i in range(len(columns)) if i not in flows.words]
@@ -135,7 +140,8 @@ def train(sources: Sequence[Path], targets: Sequence[Path], output: Path, option
             raise EdgekitError("--source takes flow files, or one run folder")
         base, columns = _earlier_run(sources[0])
         numbers, texts = ([c.name for c in columns if (c.categories is None) == numeric] for numeric in (True, False))
-    target = read_target(targets, numbers, texts, options)
+    whole = read_target(targets, numbers, texts, options)
+    target = holding_out(whole, options)
     source = read_source(sources, target, numbers, texts, options) if sources and base is None else None
     columns = columns or columns_of([target, source] if source else [target])
     data, found = prepare(target, columns, options), {}
@@ -144,9 +150,15 @@ def train(sources: Sequence[Path], targets: Sequence[Path], output: Path, option
             own = prepare(source, columns, options)
             found["source"] = detectors.train_network("source", models.ids_cnn, _FIRST, own, options, checkpoints)
             base = found["source"].trained.members[0].network
-        found["target"] = detectors.train_network("target", models.ids_cnn, _FIRST, data, options, checkpoints)
+        kinds: dict[str, tuple[Callable[[int], Any], Paper]] = {"target": (models.ids_cnn, _FIRST)}
         if base is not None:
-            build = lambda _: models.ids_transfer(base)  # noqa: E731
-            found["transfer"] = detectors.train_network("transfer", build, _TRANSFER, data, options, checkpoints)
-        main = max(found.keys() - {"source"}, key=lambda name: (found[name].validation_auc, name))
-        return detectors.write(output, "ids", found, main)
+            kinds["transfer"] = (lambda _: models.ids_transfer(base), _TRANSFER)
+        for name, (build, paper) in kinds.items():
+            found[name] = detectors.train_network(name, build, paper, data, options, checkpoints)
+        main = max(kinds, key=lambda name: (found[name].validation_auc, name))
+        if target.unknown:  # those were the evaluation
+            data = prepare(whole, columns, options)
+            note = f"The deployed model is the {main} model, trained again on every family of attack."
+            data = replace(data, notes=[note, *data.notes])
+            found["deployed"] = detectors.train_network("deployed", *kinds[main], data, options, checkpoints)
+        return detectors.write(output, "ids", found, "deployed" if target.unknown else main)

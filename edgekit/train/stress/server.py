@@ -10,9 +10,10 @@ import numpy as np
 
 from edgekit.errors import EdgekitError, InputError, listing
 from edgekit.formats.run_folder import RUN
-from edgekit.formats.schema import Column, plain_label
+from edgekit.formats.schema import Column
 from edgekit.formats.table import plain_name
 from edgekit.train import runs
+from edgekit.train.labels import calm_then_stress
 from edgekit.train.options import StressOptions
 from edgekit.train.stress import models
 from edgekit.train.stress.client import SCORES, Agreement, Reply
@@ -67,7 +68,7 @@ def agree(ask: Ask, options: StressOptions) -> Agreement:
         raise InputError("the users' tables have no signal in common")
     kept = sorted(shared, key=lambda key: sum(own[key] for own in keyed))[: options.features]
     columns = tuple(Column(name, unused=key not in kept) for key, name in shared.items())
-    return Agreement(options, columns, tuple(map(plain_label, labels)), revision=models.REVISION)
+    return Agreement(options, columns, calm_then_stress(labels, options.stress_label), revision=models.REVISION)
 
 
 def _average(replies: list[Reply]) -> Weights:
