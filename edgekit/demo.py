@@ -80,7 +80,7 @@ def run(output: Path) -> Result:
             model = edgekit.load(stage / BUNDLE_NAME)
         signals = stage / "signals" / f"{USER}.csv"
         with (stage / ANSWERS_NAME).open("w", encoding="utf-8", newline="") as sink:
-            tally = answers.write_csv(model, answers.read(model, signals), signals, sink)
+            tally = answers.write_csv(model, answers.read(model, signals), signals, sink.write)
 
         log.info("Building the same pipeline from stock LiteRT and stock m2cgen")
         trained = pipelines[USER]

@@ -1,11 +1,25 @@
 """edgekit run"""
 
+import contextlib
+import os
 import sys
 from pathlib import Path
 
 import click
 
 from edgekit.cli import common
+from edgekit.errors import EdgekitError
+
+
+def _print(text: str) -> None:
+    sys.stdout.write(text)
+    sys.stdout.flush()
+
+
+def _is_input(output: Path, source: Path) -> bool:
+    with contextlib.suppress(OSError):  # a new output, or a standard input that is no file
+        return os.path.samestat(output.stat(), os.fstat(sys.stdin.fileno()) if str(source) == "-" else source.stat())
+    return False
 
 
 @click.command("run")
@@ -23,14 +37,17 @@ def command(
     Each is marked ok, repaired (an empty cell or a new category, handled as in training), invalid (no answer)
     or waiting (its window is not full yet).
     """
-    from edgekit.edge_runtime.answers import CSV_SIGNATURE, read, write_csv
-    from edgekit.formats.atomic import staged_file
+    from edgekit.edge_runtime.answers import read, write_csv
+    from edgekit.formats import output_file
+    from edgekit.formats.table import is_live
 
     model = common.load_quietly(bundle, engine, threads)
     batches = read(model, source, label)
     if output is None or str(output) == "-":
-        tally = write_csv(model, batches, source, sys.stdout)
+        tally = write_csv(model, batches, source, _print)
+    elif _is_input(output, source):
+        raise EdgekitError(f"{output} is the input; choose another name for the answers")
     else:
-        with staged_file(output, CSV_SIGNATURE) as stage, stage.open("w", encoding="utf-8", newline="") as sink:
-            tally = write_csv(model, batches, source, sink)
+        with output_file.growing(output) if is_live(source) else output_file.whole(output) as write:
+            tally = write_csv(model, batches, source, write)
     click.echo(f"{tally}\n{model.task.notice}".rstrip(), err=True)

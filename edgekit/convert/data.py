@@ -13,12 +13,11 @@ from edgekit.convert.loading import is_path
 from edgekit.errors import InputError
 from edgekit.formats import samples
 from edgekit.formats.samples import Batch
-from edgekit.formats.schema import Column, Schema, Shape
+from edgekit.formats.schema import LABEL_NAMES, TIME_NAMES, Column, Schema, Shape
 from edgekit.formats.table import open_table, plain_name
-from edgekit.formats.timeline import TIME_NAMES, to_times, usual_period
+from edgekit.formats.timeline import to_times, with_pace
 
 log = logging.getLogger(__name__)
-_LABEL_NAMES = ("label", "target", "class")
 _MAX_SAMPLES = 20_000
 _MAX_VALUES = 100_000_000  # 660 photographs
 
@@ -74,7 +73,7 @@ class Data:
         with open_table(path, schema.names or ([self.label] if self.label else [])) as table:
             taken = set(map(plain_name, schema.names))
             spare = [name for name in table.names if plain_name(name) not in taken]
-            label = self.label or next((name for name in spare if plain_name(name) in _LABEL_NAMES), None)
+            label = self.label or next((name for name in spare if plain_name(name) in LABEL_NAMES), None)
             time = next((name for name in spare if plain_name(name) in TIME_NAMES), None)
             if label:
                 table.require([label])
@@ -87,10 +86,9 @@ class Data:
                     schema = replace(schema, window=None if len(found) == schema.size else shape[0])
                 if table.has_header and len(found) == schema.width:
                     schema = _with_names(schema, [table.names[at] for at in found])
-            period = None
             if time and schema.window and (block := next(table.blocks([], table.require([time])), None)):
-                period = usual_period(to_times(block.texts[0], table.name))
-        return replace(schema, label=label, time=time, period=period)
+                schema = with_pace(schema, to_times(block.texts[0], table.name))
+        return replace(schema, label=label, time=time)
 
     def _batches(self, schema: Schema) -> Iterator[Batch]:
         if self.path:

@@ -1,10 +1,10 @@
 """Run a model over an input file, with one result for every row."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +15,6 @@ from edgekit.report.metrics import scores
 
 STATUSES = ("ok", "repaired", "invalid", "waiting")
 OK, REPAIRED, INVALID, WAITING = range(4)
-CSV_SIGNATURE = b"row,status,"
 _FAULTS_SHOWN = 3
 
 
@@ -67,7 +66,7 @@ def read(model: Model, path: Path, label: str | None = None, labelled: bool = Fa
     return read_batches(path, replace(model.schema, label=label), labelled)
 
 
-def write_csv(model: Model, batches: Iterable[Batch], path: object, sink: TextIO) -> Tally:
+def write_csv(model: Model, batches: Iterable[Batch], path: object, write: Callable[[str], object]) -> Tally:
     task, tally = model.task, Tally()
     if task.classes:
         heading = ["label", *(cell(f"p_{name}") for name in task.classes)]
@@ -89,9 +88,8 @@ def write_csv(model: Model, batches: Iterable[Batch], path: object, sink: TextIO
             lines[row] = lead % tuple(c[row] for c in columns[: lead.count("%")]) + "," * len(heading) + "\n"
         if not done:
             named = [] if batch.names is None else [cell(model.schema.time or "file")]
-            sink.write(",".join(["row", "status", *named, *heading]) + "\n")
-        sink.write("".join(lines))
-        sink.flush()
+            lines.insert(0, ",".join(["row", "status", *named, *heading]) + "\n")
+        write("".join(lines))
         done += batch.count
     return tally
 

@@ -27,7 +27,7 @@ class _Shortcuts(threading.local):
     def __init__(self, runner: Runner, schema: Schema, task: Task, early: bool = False) -> None:
         self.table: dict[tuple[Any, Any], tuple[Any, Any, ndarray]] = {}
         context, early = runner.context(), early and bool(runner.program.voters)
-        if len(schema.shapes) > 1 or len(task.shapes) > 1 or schema.clahe:
+        if len(schema.shapes) > 1 or len(task.shapes) > 1 or schema.image:  # pixels are checked first
             return
         for dtype, suffix in ((np.dtype("float32"), ""), (np.dtype("float64"), "_f64")):
             if runner.engine == "native":

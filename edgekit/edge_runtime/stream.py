@@ -1,5 +1,6 @@
 """Answer sensor rows as they come."""
 
+from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 
 from edgekit.errors import EdgekitError, InputError
 from edgekit.formats.arrays import flatten
-from edgekit.formats.schema import Schema, follows
+from edgekit.formats.schema import Schema, follows, keeps_pace
 
 
 class Stream:
@@ -17,7 +18,7 @@ class Stream:
     def __init__(self, model: Callable[[Any], Any], schema: Schema) -> None:
         if not schema.window:
             raise EdgekitError("this model answers each row on its own, so call it directly")
-        self._model, self._period, self._length = model, schema.period, schema.window
+        self._model, self._schema, self._length = model, schema, schema.window
         self._row = replace(schema, shapes=((schema.width,),), window=None)
         self._plain = not any(column.categories is not None for column in schema.columns)
         self._rows = np.zeros((2 * schema.window, schema.width))  # each row twice, so a window is one slice
@@ -25,13 +26,14 @@ class Stream:
 
     def reset(self) -> None:
         """Start again, as after a gap."""
-        self._count, self._time = 0, None
+        self._count = 0
+        self._clock: deque[tuple[float, int]] = deque(maxlen=self._length)  # each row's time, and the ticks up to it
 
     def push(self, row: Any, time: Any = None) -> Any:
         """The model's outputs for the window that ends with `row`, or None until there is a whole one.
 
         `row` is values in the schema's order, or a dict by column name; an empty value is NaN or None. A gap in
-        `time`, which is in the units of training, starts a new window.
+        `time`, which is in the units of training, starts a new window, and a window at another pace has no answer.
         """
         if not (self._plain and type(row) is np.ndarray and row.shape == self._row.shapes[0] and row.dtype.kind == "f"):
             try:
@@ -41,14 +43,23 @@ class Stream:
             except InputError:
                 self.reset()
                 raise
-        if (
-            time is not None
-            and self._time is not None
-            and self._period
-            and not follows(time - self._time, self._period)
-        ):
-            self._count = 0
+        steady = self._note(time)
         at = self._count % self._length
         self._rows[at :: self._length] = row
-        self._count, self._time = self._count + 1, time
-        return self._model(self._rows[at + 1 : at + 1 + self._length]) if self._count >= self._length else None
+        self._count += 1
+        if self._count < self._length or not steady:
+            return None
+        return self._model(self._rows[at + 1 : at + 1 + self._length])
+
+    def _note(self, time: float | None) -> bool:
+        """Take in a new row's time, and tell whether the window up to it keeps pace, as far as is known."""
+        if time is None or not self._schema.period:
+            self._clock.clear()
+            return True
+        last, ticks = self._clock[-1] if self._clock else (time, 0)
+        if not follows(time - last, self._schema.period):
+            self.reset()
+        ticks += time > last
+        self._clock.append((time, ticks))
+        start, earlier = self._clock[0]
+        return len(self._clock) < self._length or bool(keeps_pace(time - start, ticks - earlier, self._schema))

@@ -25,5 +25,5 @@ def record(bundle: Path, engine: str) -> None:
     from edgekit.edge_runtime import machine
     from edgekit.formats.atomic import staged_file
 
-    with staged_file(bundle / TUNING_FILE, b"") as stage:
+    with staged_file(bundle / TUNING_FILE) as stage:
         stage.write_text(json.dumps(_recorded(bundle) | {machine.key(): engine}, indent=1) + "\n")

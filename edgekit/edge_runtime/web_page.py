@@ -101,7 +101,7 @@ def answer_file(model: Model, name: str, content: bytes) -> Result:
         return _answer_image(model, name, content)
     sink = io.StringIO()
     tally = answers.write_csv(
-        model, table_batches(table_from_bytes(name, content, model.schema), model.schema), name, sink
+        model, table_batches(table_from_bytes(name, content, model.schema), model.schema), name, sink.write
     )
     heading, *rows = map(tuple, csv.reader(io.StringIO(sink.getvalue())))
     answered = [row for row in rows if row[-1]]

@@ -1,5 +1,6 @@
 """Check what a caller passes as `x` against a schema and flatten it for the generated C."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,7 +18,7 @@ def flatten(x: Any, schema: Schema) -> tuple[np.ndarray, bool]:
     given = [x] if len(schema.shapes) == 1 else x
     if not isinstance(given, list | tuple) or len(given) != len(schema.shapes):
         raise InputError(f"the model has {len(schema.shapes)} inputs: pass a list with shapes {schema.shapes}")
-    parts = [_numeric(part, schema.columns) for part in given]
+    parts = [_numeric(part, schema.columns, schema.flows) for part in given]
     for i, (scale, zero) in enumerate(schema.quantization):
         if getattr(given[i], "dtype", None) == np.int8:
             parts[i] = (parts[i] - zero) * scale
@@ -29,12 +30,17 @@ def flatten(x: Any, schema: Schema) -> tuple[np.ndarray, bool]:
 
 
 def _pictures(x: Any, schema: Schema) -> tuple[np.ndarray, bool] | None:
-    """Resized and equalized as in training. None for an array that needs neither, or that is no picture."""
-    (shape,), array = schema.shapes, x if getattr(x, "dtype", None) in (np.uint8, np.uint16) else _numeric(x, ())
-    array = np.asarray(array)
+    """Resized and equalized as in training. None for an empty batch."""
+    (shape,) = schema.shapes
+    is_pixels = getattr(x, "dtype", None) in (np.uint8, np.uint16) and not _has_mask(x)
+    array = np.asarray(x) if is_pixels else _numeric(x, ())
     fits = array.shape[-3:] == shape or (shape[2] == 1 and array.shape[-2:] == shape[:2])
-    if (fits and schema.clahe is None) or not array.size:
+    if not array.size:
         return None
+    if fits and schema.clahe is None:
+        batched = bool(_batch_shape(array, shape))
+        checked = [images.in_byte_range(one) for one in (array if batched else [array])]
+        return join([np.array(checked, np.float32)]), batched
     grey = array.ndim == 2 and min(array.shape) > 4 and array.shape[1] != schema.size
     if not grey and not (array.ndim in (3, 4) and array.shape[-1] in (1, 3, 4)):
         _batch_shape(array, shape)
@@ -54,19 +60,22 @@ def _batch_shape(part: np.ndarray, shape: Shape) -> Shape:
     raise InputError(f"the model takes a sample of shape {shape} or a batch of them, not shape {part.shape}")
 
 
-def _numeric(x: Any, columns: Sequence[Column]) -> np.ndarray:
+def _numeric(x: Any, columns: Sequence[Column], forgiving: bool = False) -> np.ndarray:
+    """`forgiving` takes a category in another spelling for the known one, which no encoder of scikit-learn does."""
     has_text = any(column.categories is not None for column in columns)
     if isinstance(x, dict):
         x = [x[key] if key is not None else 0 for key in _by_name(list(x), columns)]
     elif hasattr(x, "iloc"):
         x = _from_pandas(x, columns)
+    elif _has_mask(x):
+        x = _unmasked(x)
     elif hasattr(x, "toarray"):
         raise InputError("sparse matrices are not taken, since libraries differ on their zeros; pass an array")
     try:
         # In an array of numbers, text columns already hold their codes.
         array = np.asarray(x, dtype=object if has_text and not isinstance(x, np.ndarray) else None)
         if array.dtype.kind in "OU" and array.shape[-1:] == (len(columns),):
-            array = np.stack([_column(array[..., i], column) for i, column in enumerate(columns)], axis=-1)
+            array = np.stack([_column(array[..., i], column, forgiving) for i, column in enumerate(columns)], axis=-1)
         if array.dtype.kind in "cmM":
             raise TypeError(f"its type is {array.dtype}")
         return array.astype(np.float32 if array.dtype.type is np.float32 else np.float64, copy=False)
@@ -74,10 +83,20 @@ def _numeric(x: Any, columns: Sequence[Column]) -> np.ndarray:
         raise InputError(f"the input is not an array of numbers: {error}") from None
 
 
-def _column(cells: np.ndarray, column: Column) -> np.ndarray:
+def _has_mask(x: Any) -> bool:
+    """Asked without importing numpy.ma, which takes longer than a first answer."""
+    return hasattr(x, "filled") or (isinstance(x, list | tuple) and bool(x) and _has_mask(x[0]))
+
+
+def _unmasked(x: Any) -> np.ndarray:
+    x = np.ma.asarray(x)
+    return np.where(np.ma.getmaskarray(x), np.nan, x.data.astype(object) if x.dtype.kind in "US" else x.data)
+
+
+def _column(cells: np.ndarray, column: Column, forgiving: bool) -> np.ndarray:
     if column.unused:
         return np.zeros(cells.shape)
-    return cells.astype(float) if column.categories is None else encode(cells, column.categories)
+    return cells.astype(float) if column.categories is None else encode(cells, column.categories, forgiving)
 
 
 def _by_name(have: list[Any], columns: Sequence[Column]) -> list[Any]:
@@ -85,7 +104,11 @@ def _by_name(have: list[Any], columns: Sequence[Column]) -> list[Any]:
     if not columns or not columns[0].name:
         raise InputError("this model has no column names; pass its values in order")
     order = match_labels([column.name for column in columns], have).tolist()
-    if missing := [c.name for c, at in zip(columns, order, strict=True) if at < 0 and not c.unused]:
+    counts = Counter(have)
+    used = [(c.name, at) for c, at in zip(columns, order, strict=True) if not c.unused]
+    if repeated := [name for name, at in used if at >= 0 and counts[have[at]] > 1]:
+        raise InputError(f"the input has several columns called {listing(repeated)}; keep one")
+    if missing := [name for name, at in used if at < 0]:
         raise InputError(f"the input lacks the column(s) {listing(missing)}")
     return [None if c.unused else have[at] for c, at in zip(columns, order, strict=True)]
 
@@ -100,12 +123,12 @@ def _from_pandas(x: Any, columns: Sequence[Column]) -> np.ndarray:
     return np.where(x.isna(), np.nan, array) if array.dtype == object else array
 
 
-def encode(cells: np.ndarray, categories: Sequence[str]) -> np.ndarray:
-    """Category codes: NaN for an empty cell and UNSEEN for a new value."""
+def encode(cells: np.ndarray, categories: Sequence[str], forgiving: bool) -> np.ndarray:
+    """Category codes: NaN for a missing value and UNSEEN for a new one. If `forgiving`, blank text is missing."""
     values = cells.ravel().tolist()
     found = list(dict.fromkeys(values))
-    codes = {
-        cell: code if code >= 0 else np.nan if cell is None or cell != cell or not str(cell).strip() else UNSEEN
-        for cell, code in zip(found, match_labels(found, categories).tolist(), strict=True)
-    }
+    codes: dict[Any, float] = {}
+    for cell, code in zip(found, match_labels(found, categories, forgiving).tolist(), strict=True):
+        missing = cell is None or cell != cell or (forgiving and not str(cell).strip())
+        codes[cell] = code if code >= 0 else np.nan if missing else UNSEEN
     return np.array([codes[cell] for cell in values], dtype=float).reshape(cells.shape)

@@ -10,17 +10,15 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from edgekit.errors import EdgekitError
 
-
-def _stage_for(target: Path) -> Path:
-    """A new name beside `target`. What killed processes left under such names is deleted."""
-    target.parent.mkdir(parents=True, exist_ok=True)
-    for old in target.parent.glob(f".{glob.escape(target.name)}.*.partial"):
-        owner = re.fullmatch(r"(\d{1,9})-[0-9a-f]{8}\.partial", old.name[len(target.name) + 2 :])
+def private_path(folder: Path, stem: str) -> Path:
+    """A new hidden name in `folder`. What killed processes left under such names is deleted."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for old in folder.glob(f".{glob.escape(stem)}.*.partial"):
+        owner = re.fullmatch(r"(\d{1,9})-[0-9a-f]{8}\.partial", old.name[len(stem) + 2 :])
         if owner and _has_ended(int(owner[1])):
             shutil.rmtree(old, ignore_errors=True) if old.is_dir() else old.unlink(missing_ok=True)
-    return target.with_name(f".{target.name}.{os.getpid()}-{os.urandom(4).hex()}.partial")
+    return folder / f".{stem}.{os.getpid()}-{os.urandom(4).hex()}.partial"
 
 
 def _has_ended(process: int) -> bool:
@@ -32,48 +30,49 @@ def _has_ended(process: int) -> bool:
     return False
 
 
-def _flush(path: Path) -> None:
-    with path.open("rb+") as file:
-        os.fsync(file.fileno())
+def flush(path: Path) -> None:
+    """Bring a file's content, or a folder's list of names, to the disk."""
+    if not path.is_dir():
+        with path.open("rb+") as file:
+            os.fsync(file.fileno())
+        return
+    with contextlib.suppress(OSError):  # Windows and some network drives cannot
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 @contextlib.contextmanager
-def staged_file(target: Path, signature: bytes) -> Iterator[Path]:
-    """Yield a path to write. An existing `target` is replaced only if it starts with `signature`."""
+def staged_file(target: Path) -> Iterator[Path]:
+    """Yield a path to write, which takes the place of `target` if the block succeeds."""
     target = target.resolve()
-    if target.exists() and not _is_ours(target, signature):
-        raise EdgekitError(f"{target} exists and edgekit did not write it; choose another name or delete it")
-    stage = _stage_for(target)
+    stage = private_path(target.parent, target.name)
     try:
         yield stage
-        _flush(stage)
+        flush(stage)
         stage.replace(target)
+        flush(target.parent)
     finally:
         stage.unlink(missing_ok=True)
-
-
-def _is_ours(target: Path, signature: bytes) -> bool:
-    if not target.is_file():
-        return False
-    with target.open("rb") as file:
-        return file.read(len(signature)) in (signature, b"")
 
 
 @contextlib.contextmanager
 def staged_folder(target: Path) -> Iterator[Path]:
     """Yield an empty folder that takes the place of `target` if the block succeeds."""
     target = target.resolve()
-    stage = _stage_for(target)
+    stage = private_path(target.parent, target.name)
     stage.mkdir()
     try:
         yield stage
-        for path in stage.rglob("*"):
-            if path.is_file():
-                _flush(path)
+        for path in (*stage.rglob("*"), stage):
+            flush(path)
         if target.exists():
             _exchange(stage, target)
         else:
             stage.rename(target)
+        flush(target.parent)
     finally:
         shutil.rmtree(stage, ignore_errors=True)
 

@@ -33,23 +33,35 @@ def _contents(folder: Path) -> list[str]:
 
 @dataclass(frozen=True)
 class Folder(Generic[T]):
-    """An opened folder. `file` is the only way to its files, so none is used unchecked."""
+    """An opened folder. `file` and `read` are the only ways to its files, so none is used unchecked."""
 
     path: Path
     record: T
     checksums: dict[str, str]
 
     def file(self, name: str) -> Path:
-        try:
+        path = self._locate(name)
+        self._verify(name, path and checksum(path))
+        return self.path.resolve() / name
+
+    def read(self, name: str) -> bytes:
+        """The very bytes that were checked, whatever happens to the file afterwards."""
+        path = self._locate(name)
+        content = path.read_bytes() if path else b""
+        self._verify(name, path and hashlib.sha256(content).hexdigest())
+        return content
+
+    def _locate(self, name: str) -> Path | None:
+        """None if the file is gone."""
+        with contextlib.suppress(ValueError, OSError, RuntimeError):  # a name that no file can have, or a loop of links
             path = (self.path / name).resolve()
-            own, present = name in self.checksums and path.is_relative_to(self.path.resolve()), path.is_file()
-        except (ValueError, OSError, RuntimeError):  # a name that no file can have, or a loop of links
-            own = False
-        if not own:
-            raise EdgekitError(f"{self.path}: its index names {name!r:.200}, which is not one of its own files")
-        if not present or checksum(path) != self.checksums[name]:
+            if name in self.checksums and path.is_relative_to(self.path.resolve()):
+                return path if path.is_file() else None
+        raise EdgekitError(f"{self.path}: its index names {name!r:.200}, which is not one of its own files")
+
+    def _verify(self, name: str, found: str | None) -> None:
+        if found != self.checksums[name]:
             raise EdgekitError(f"{self.path}: {name} is missing, truncated or altered; copy the folder again")
-        return path
 
 
 @dataclass(frozen=True)
@@ -74,7 +86,11 @@ class Format(Generic[T]):
             fields = {key: index[key] for key in index.keys() - {"kind", "format", "edgekit", "files"}}
             return Folder(folder, parse(self.record, fields), checksums)
         except ValueError as error:
-            raise EdgekitError(f"{folder}: {self.index} is damaged: {error}") from None
+            # The seal is intact, so this is what some edgekit wrote.
+            raise EdgekitError(
+                f"{folder} was written by edgekit {index.get('edgekit')}, and this edgekit {__version__} cannot read "
+                f"its {self.index}; upgrade edgekit ({error})"
+            ) from None
 
     def write_index(self, folder: Path, record: Any) -> None:
         """Call last: it records every file that is in the folder."""
@@ -85,17 +101,26 @@ class Format(Generic[T]):
         (folder / self.index).write_text(text + "\n", encoding="utf-8")
 
     def check_replaceable(self, target: Path) -> None:
-        """Refuse a target that holds anything edgekit did not put there."""
+        """Refuse a target that holds anything but what edgekit put there."""
         if not target.exists() or (target.is_dir() and not any(target.iterdir())):
             return
         try:
-            ours = {self.index, *self.unlisted, *self._read(target)["files"]}
+            index = self._read(target)
         except EdgekitError:
             raise EdgekitError(f"{target} exists and is not a {self.noun}; choose another output") from None
-        if foreign := [name for name in _contents(target) if name not in ours]:
+        names = [name for name in _contents(target) if name not in (self.index, *self.unlisted)]
+        if foreign := [name for name in names if name not in index["files"]]:
             raise EdgekitError(
                 f"{target} holds files that edgekit did not write ({listing(foreign, 5)}); "
                 "move them or choose another output"
+            )
+        edited = [name for name in names if checksum(target / name) != index["files"][name]]
+        if index.pop("checksum", None) != _seal(index):
+            edited.append(self.index)
+        if edited:
+            raise EdgekitError(
+                f"{target} holds files that were changed since edgekit wrote them ({listing(edited, 5)}); "
+                "move or delete them, or choose another output"
             )
 
     @contextlib.contextmanager

@@ -12,6 +12,7 @@ from edgekit.formats.schema import Shape
 
 MAX_PIXELS = 210_000_000
 SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
+_FOURTEEN_BITS = 1 << 14  # a 16-bit picture that stays below this is more likely a sensor's fewer bits
 _JPEG_FRAMES = (0xC0, 0xC1, 0xC2)
 
 
@@ -69,10 +70,11 @@ def _upright(content: bytes, shape: Shape) -> np.ndarray | None:
             data, flags | next((getattr(cv2, f"IMREAD_REDUCED_GRAYSCALE_{n}") for n in (8, 4, 2) if spare >= n), 0)
         )
     stored, kinds, metadata = cv2.imdecodeWithMetadata(data, cv2.IMREAD_UNCHANGED)
-    if stored is not None and stored.shape[2:] == (4,) and stored.dtype.kind == "u":
-        # OpenCV gives either the alpha channel or the EXIF rotation, so it reads the flattened image again.
-        flat = _on_white(stored, np.iinfo(stored.dtype).max)
-        _, data = cv2.imencodeWithMetadata(".png", flat, kinds, metadata, [cv2.IMWRITE_PNG_COMPRESSION, 0])
+    if stored is not None and (stored.shape[2:] == (4,) or stored.dtype != np.uint8):
+        # OpenCV gives either the stored pixels or the EXIF rotation, so it reads the plain image again.
+        if stored.shape[2:] == (4,) and stored.dtype.kind == "u":
+            stored = _on_white(stored, np.iinfo(stored.dtype).max)
+        _, data = cv2.imencodeWithMetadata(".png", _as_bytes(stored), kinds, metadata, [cv2.IMWRITE_PNG_COMPRESSION, 0])
     return cv2.imdecode(data, flags)
 
 
@@ -89,6 +91,8 @@ def decode(content: bytes, name: str, shape: Shape) -> np.ndarray:
         pixels = _upright(content, shape)
     except opencv().error:
         pixels = None
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from None
     if pixels is None:
         raise InputError(f"{name} is not a readable image of at most {MAX_PIXELS // 10**6} megapixels")
     return _resized(pixels, shape)
@@ -113,15 +117,22 @@ def opened(x: Any, shape: Shape) -> Any:
     return x
 
 
-def _as_bytes(pixels: np.ndarray) -> np.ndarray:
+def in_byte_range(pixels: np.ndarray) -> np.ndarray:
+    """One picture on the scale from 0 to 255. One whose own scale cannot be told is refused."""
     if pixels.dtype == np.uint8:
         return pixels
     low, high = pixels.min(), pixels.max()
-    if pixels.dtype == np.uint16 and high > 255:
+    if pixels.dtype == np.uint16 and high >= _FOURTEEN_BITS:
         return (pixels >> 8).astype(np.uint8)
     if not 0 <= low <= high <= 255 or (high <= 1 and (pixels % 1).any()):
-        raise InputError(f"the model takes pixels from 0 to 255, and these go from {low:g} to {high:g}")
-    return np.rint(pixels).astype(np.uint8)
+        hint = "; scale 10, 12 or 14 bits to 8" if pixels.dtype == np.uint16 else ""
+        raise InputError(f"the model takes pixels from 0 to 255, and these go from {low:g} to {high:g}{hint}")
+    return pixels
+
+
+def _as_bytes(pixels: np.ndarray) -> np.ndarray:
+    pixels = in_byte_range(pixels)
+    return pixels if pixels.dtype == np.uint8 else np.rint(pixels).astype(np.uint8)
 
 
 def prepare(picture: np.ndarray, shape: Shape, clahe: float | None) -> np.ndarray:

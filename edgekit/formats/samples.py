@@ -10,8 +10,8 @@ from edgekit.errors import InputError, gist, listing
 from edgekit.formats import images
 from edgekit.formats.arrays import encode, flatten
 from edgekit.formats.limits import check_size
-from edgekit.formats.schema import UNSEEN, Schema, join
-from edgekit.formats.table import Table, open_table
+from edgekit.formats.schema import TIME_NAMES, UNSEEN, Schema, join
+from edgekit.formats.table import EMPTY_ROW, Table, open_table, plain_name
 from edgekit.formats.timeline import to_times, window_ends, windows
 
 _BATCH_VALUES = 1 << 21
@@ -27,7 +27,7 @@ class Batch:
     count: int
     ready: np.ndarray  # row indices
     x: np.ndarray  # one flat sample for each of them
-    irregular: np.ndarray  # which samples have an empty cell, an infinity or an unseen category
+    irregular: np.ndarray  # which samples have an empty cell, an infinity, or a category that is new or misspelt
     labels: np.ndarray | None = None  # for each sample
     faults: dict[int, str] = field(default_factory=dict)
     names: Sequence[str] | None = None  # for each row: its time, or its file
@@ -39,6 +39,7 @@ class Rows:
 
     values: np.ndarray
     usable: np.ndarray
+    misspelt: np.ndarray  # which rows have a category that matches only if its spelling is forgiven
     times: np.ndarray | None
     stamps: np.ndarray | None  # the times as they were written
     labels: np.ndarray | None
@@ -61,7 +62,7 @@ def read_batches(path: Path, schema: Schema, labelled: bool = False) -> Iterator
     elif is_image_input(path):
         yield from _image_batches(path, schema, labelled)
     else:
-        with open_table(path, schema.names, schema.flows) as table:
+        with open_table(path, schema.names, schema.flows, schema.width) as table:
             yield from table_batches(table, schema, labelled)
 
 
@@ -128,12 +129,19 @@ def feature_columns(table: Table, *others: str | None) -> list[int]:
     return [at for at in table.data_columns() if at not in skipped]
 
 
+def time_column(table: Table, taken: Sequence[str] = ()) -> str | None:
+    spare = (name for name in table.names if plain_name(name) not in map(plain_name, taken))
+    return next((name for name in spare if plain_name(name) in TIME_NAMES), None)
+
+
 def _positions(table: Table, schema: Schema) -> dict[int, int]:
     """Where in the table each column that the model uses is."""
     used = [i for i in range(schema.width) if not (schema.columns and schema.columns[i].unused)]
     if schema.names:
         return dict(zip(used, table.require(schema.names), strict=True))
     found = feature_columns(table, schema.time, schema.label)
+    if not table.has_header and len(table.names) == schema.width:  # its last column may only start out empty
+        found = list(range(schema.width))
     if len(found) != schema.width:
         raise InputError(
             f"{table.name} has {len(found)} columns and the model takes {schema.width}. The model has "
@@ -157,22 +165,34 @@ def _not_samples(values: np.ndarray, numeric: list[int], words: dict[int, np.nda
     return faults
 
 
-def read_rows(table: Table, schema: Schema, labelled: bool) -> Iterator[Rows]:
+def _misspelt(cells: np.ndarray, codes: np.ndarray, categories: Sequence[str]) -> np.ndarray:
+    """The source would take such a word for a new one, so its row is marked."""
+    stripped = {word.strip() for word in categories}
+    wrong = {cell for cell in set(cells[codes >= 0].tolist()) if cell.strip() not in stripped}
+    return np.isin(cells, list(wrong)) if wrong else np.zeros(len(cells), bool)
+
+
+def read_rows(table: Table, schema: Schema, labelled: bool, keep_empty: bool = False) -> Iterator[Rows]:
     if len(schema.shapes) > 1:
         raise InputError(f"{table.name}: a model with several inputs takes an .npz file with x0, x1, ...")
     label = table.require([schema.label])[0] if labelled and schema.label else None
+    if schema.time and table.find(schema.time) is None:  # another logger may call its clock otherwise
+        schema = replace(schema, time=time_column(table, schema.names))
     time = table.find(schema.time) if schema.time else None
     positions = _positions(table, schema)
     categories = {i: c.categories for i, c in enumerate(schema.columns) if c.categories is not None}
     numeric = [i for i in positions if i not in categories]
     text_at = [at for at in (*(positions[i] for i in categories), time, label) if at is not None]
-    for block in table.blocks([positions[i] for i in numeric], text_at):
+    for block in table.blocks([positions[i] for i in numeric], text_at, keep_empty):
         texts, values, faults = dict(zip(text_at, block.texts, strict=True)), block.numbers, block.faults
+        misspelt = np.zeros(len(values), bool)
         if len(numeric) < schema.width:
             values = np.zeros((len(values), schema.width))
             values[:, numeric] = block.numbers
             for i, known in categories.items():
-                values[:, i] = encode(texts[positions[i]], known)
+                values[:, i] = encode(texts[positions[i]], known, forgiving=True)
+                if not schema.flows:  # the recipes forgive spelling in training too
+                    misspelt |= _misspelt(texts[positions[i]], values[:, i], known)
         stamps = times = None
         if time is not None:
             stamps = texts[time]
@@ -182,30 +202,38 @@ def read_rows(table: Table, schema: Schema, labelled: bool) -> Iterator[Rows]:
         faults = _not_samples(values, numeric, {i: texts[positions[i]] for i in categories}) | faults
         usable = np.ones(len(values), bool)
         usable[list(faults)] = False
-        yield Rows(values, usable, times, stamps, None if label is None else texts[label], faults)
+        yield Rows(values, usable, misspelt, times, stamps, None if label is None else texts[label], faults)
+
+
+def _after(earlier: np.ndarray, kept: int, later: np.ndarray) -> np.ndarray:
+    return np.concatenate([earlier[len(earlier) - kept :], later]) if kept else later
 
 
 def table_batches(table: Table, schema: Schema, labelled: bool = False) -> Iterator[Batch]:
-    length = schema.window or 1
-    values, usable, times = np.empty((0, schema.width)), np.empty(0, bool), np.empty(0)
-    for rows in read_rows(table, schema, labelled):
+    length, step = schema.window or 1, max(1, _BATCH_VALUES // schema.size)
+    values = usable = misspelt = times = np.empty(0)
+    for rows in read_rows(table, schema, labelled, keep_empty=True):
+        count = len(rows.values)
+        taken: slice | np.ndarray = slice(None)
+        if rows.times is not None and (empty := [row for row, why in rows.faults.items() if why == EMPTY_ROW]):
+            taken = np.delete(np.arange(count), empty)  # the times around an empty row tell whether it is a gap
         kept = min(length - 1, len(values))  # the next windows reach back into the last block
-        values = np.concatenate([values[len(values) - kept :], rows.values])
-        usable = np.concatenate([usable[len(usable) - kept :], rows.usable])
+        values = _after(values, kept, rows.values[taken])
+        usable = _after(usable, kept, rows.usable[taken])
+        misspelt = _after(misspelt, kept, rows.misspelt[taken])
         if rows.times is not None:
-            times = np.concatenate([times[len(times) - kept :], rows.times])
-        ends = window_ends(usable, None if rows.times is None else times, schema.period, length)[kept:]
-        step = max(1, _BATCH_VALUES // schema.size)
-        for start in range(0, len(ends), step):
-            part = slice(start, start + step)
-            ready = np.flatnonzero(ends[part])
-            x = windows(values, ready + start + kept, length).reshape(len(ready), schema.size)
+            times = _after(times, kept, rows.times[taken])
+        ends = kept + np.flatnonzero(window_ends(usable, None if rows.times is None else times, schema)[kept:])
+        answered = np.arange(count)[taken][ends - kept]
+        for start in range(0, count, step):
+            own = slice(*np.searchsorted(answered, [start, start + step]))
+            x = windows(values, ends[own], length).reshape(-1, schema.size)
             yield Batch(
-                count=len(ends[part]),
-                ready=ready,
+                count=min(step, count - start),
+                ready=answered[own] - start,
                 x=x,
-                irregular=_irregular(x, schema),
-                labels=None if rows.labels is None else rows.labels[ready + start],
+                irregular=_irregular(x, schema) | windows(misspelt, ends[own], length).any(axis=1),
+                labels=None if rows.labels is None else rows.labels[answered[own]],
                 faults={row - start: why for row, why in rows.faults.items() if 0 <= row - start < step},
-                names=None if rows.stamps is None else rows.stamps[part].tolist(),
+                names=None if rows.stamps is None else rows.stamps[start : start + step].tolist(),
             )

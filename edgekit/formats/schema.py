@@ -12,6 +12,8 @@ from edgekit.errors import InputError, listing
 Shape = tuple[int, ...]
 Label = bool | int | float | str
 UNSEEN = -1.0  # the code of a category that training never saw
+LABEL_NAMES = ("label", "target", "class")  # of columns
+TIME_NAMES = ("timestamp", "time", "datetime")
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ class Schema:
     quantization: tuple[tuple[float, ...], ...] = ()  # (scale, zero) of each input, where it may also come as int8
     flows: bool = False  # rows are network flows, whose columns go by several names
     clahe: float | None = None  # the clip limit with which an image's local contrast is equalized first
+    rows_per_time: int | None = None  # the most rows that share a time, as under a coarse clock; None if unknown
 
     @property
     def size(self) -> int:
@@ -145,6 +148,13 @@ def follows(step: Any, period: float) -> Any:
     return (step >= 0) & (step <= 1.5 * period)
 
 
+def keeps_pace(span: Any, ticks: Any, schema: Schema) -> Any:
+    """Whether a window has the rate of training, given the time that it spans and how often its clock moved on."""
+    assert schema.window and schema.period
+    least = math.ceil(schema.window / (schema.rows_per_time or max(schema.window - 1, 1))) - 1
+    return (ticks >= least) & (abs(span / schema.period - ticks) < 0.15 * ticks + 0.3)
+
+
 def plain_label(label: Any) -> Label:
     """A label without what spelling adds to it: `' Yes'` is `'yes'`; `'1.0'` and `'TRUE'` are 1."""
     text = str(label).strip().casefold()
@@ -157,11 +167,11 @@ def plain_label(label: Any) -> Label:
     return int(number) if number.is_integer() else number
 
 
-def match_labels(found: Sequence[Any], known: Sequence[Label]) -> np.ndarray:
+def match_labels(found: Sequence[Any], known: Sequence[Label], forgiving: bool = True) -> np.ndarray:
     """The index in `known` of each of `found`, or -1. Spelling is forgiven where that leaves one choice."""
     exact = {str(label): i for i, label in enumerate(known)}
     loose: dict[Label, int] = {}
-    for i, label in enumerate(map(plain_label, known)):
+    for i, label in enumerate(map(plain_label, known if forgiving else ())):
         loose[label] = -1 if label in loose else i
     return np.array([exact.get(str(f), loose.get(plain_label(f), -1)) for f in found], dtype=np.intp)
 

@@ -1,6 +1,5 @@
 """Read delimited text in blocks, as people and spreadsheets save it."""
 
-import codecs
 import contextlib
 import csv
 import gzip
@@ -9,9 +8,8 @@ import itertools
 import re
 import sys
 import unicodedata
-import zlib
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,14 +19,14 @@ import pandas as pd
 
 from edgekit.errors import InputError, gist, listing
 from edgekit.formats.flow_names import REPEATED, UNSW_COLUMNS, flow_name
-from edgekit.formats.schema import Schema
+from edgekit.formats.schema import LABEL_NAMES, TIME_NAMES, Schema
+from edgekit.formats.text_lines import BAD_BYTE, Records, cells_of, chunks_of, lines_of
 
 SUFFIXES = (".csv", ".tsv", ".txt")
+EMPTY_ROW = "it is empty"
 _SEPARATORS = (",", ";", "\t", "|")
-_BLOCK_BYTES = 1 << 22
 _HEADER_LINES = 50
 _EMPTY = {"", "-", "?", "na", "n/a", "#n/a", "nan", "null", "none"}
-_QUOTED_CELL = re.compile(r'(?<![^,;\t|\n]) *"(?:[^"]+|"")*+("?)')
 # A whole cell, quoted or between separators other than commas. 1,234 proves nothing.
 _COMMA_NUMBER = r" *[-+]?(?![1-9]\d{0,2},\d{3}\b)[\d.]*,\d+(?:[eE][-+]?\d+)? *"
 _DECIMAL_COMMA = {",": f'(?m)(?:^|,)"{_COMMA_NUMBER}"'} | {
@@ -47,6 +45,11 @@ def is_table(path: Path) -> bool:
     return path.name.lower().removesuffix(".gz").endswith(SUFFIXES)
 
 
+def is_live(path: Path) -> bool:
+    """Standard input, a named pipe or a serial port, whose rows come when they come."""
+    return str(path) == "-" or path.is_fifo() or path.is_char_device()
+
+
 @dataclass(frozen=True)
 class Block:
     numbers: np.ndarray  # (rows, columns) of float64; NaN where empty or unreadable
@@ -56,33 +59,42 @@ class Block:
 
 
 class Table:
-    """An open table. The header is the first line that has the `wanted` names, or else the first full line."""
+    """An open table. The header is the first line that has the `wanted` names, or else the first full line.
 
-    def __init__(self, name: str, chunks: Iterator[str], wanted: Sequence[str], flows: bool) -> None:
+    A pipe without such names is not kept waiting for more lines once it has sent a row of `width` cells.
+    """
+
+    def __init__(self, name: str, chunks: Iterator[str], wanted: Sequence[str], flows: bool, width: int = 0) -> None:
         self.name = name
         self._spellings = (str.strip, plain_name, flow_name) if flows else (str.strip, plain_name)
         self._decimal = "."
         lines: list[str] = []
         found = None
         for chunk in chunks:
-            lines += chunk.split("\n")
+            lines += lines_of(chunk)
             found = _named_header(lines, wanted, self._spellings) if wanted else None
-            if found or len(_head(lines)) == _HEADER_LINES:
+            if found or len(_head(lines)) == _HEADER_LINES or (width and not wanted and _has_row(lines, width)):
                 break
-        if not any(line.strip() for line in lines):
+        head = _head(lines).values()
+        if not head:
             raise InputError(f"{name} is empty")
+        if all(BAD_BYTE in line for line in head) and 4 * "".join(head).count(BAD_BYTE) > sum(map(len, head)):
+            raise InputError(f"{name} is not UTF-8 text; save it as 'CSV UTF-8'")
         at, self._separator = found or _likely_header(lines)
         self._header = lines[at]
-        cells = _cells(lines[at], self._separator)
+        cells = cells_of(lines[at], self._separator)
         self.has_header = bool(found) or not _looks_like_data(cells, lines[at + 1 : at + 2], self._separator)
+        if not self.has_header:
+            at, cells = _first_row(lines, at, self._separator), _fullest_row(head, self._separator)
         self.names = [cell.strip() for cell in cells] if self.has_header else [""] * len(cells)
         self._written = list(self.names)
         if flows and not self.has_header and len(cells) == len(UNSW_COLUMNS.split()):
             self.names = UNSW_COLUMNS.split()
         if flows and self.names.count(REPEATED) == 2:
             self.names[self.names.index(REPEATED, self.names.index(REPEATED) + 1)] = ""
-        self._filled = [bool(cell.strip()) for cell in cells]
-        self._chunks = itertools.chain(["\n".join(lines[at + self.has_header :])], chunks)
+        self._filled = [bool(cell.strip()) for cell in cells] if self.has_header else [True] * len(cells)
+        self._filled[-1] = bool(cells[-1].strip())
+        self._chunks = itertools.chain(["".join(f"{line}\n" for line in lines[at + self.has_header :])], chunks)
 
     def find(self, name: str) -> int | None:
         """The position of a column, by its exact name if it is there and by its plain name otherwise."""
@@ -107,10 +119,15 @@ class Table:
             return list(range(len(self.names) - (not self._filled[-1])))
         return [i for i, name in enumerate(self.names) if name and name != "Unnamed: 0"]
 
-    def blocks(self, numbers: Sequence[int], texts: Sequence[int] = ()) -> Iterator[Block]:
-        for chunk in self._chunks:
+    def blocks(self, numbers: Sequence[int], texts: Sequence[int] = (), keep_empty: bool = False) -> Iterator[Block]:
+        """With `keep_empty`, a row of empty cells is a fault and not dropped, so that the others keep their numbers."""
+        records = Records(self._separator, len(self.names))
+        for chunk in itertools.chain(filter(None, self._chunks), [""]):
             try:
-                text, faults = (chunk, {}) if self._is_regular(chunk) else self._regular(chunk)
+                if chunk and not records.waiting and self._is_regular(chunk):
+                    yield self._parse(chunk, numbers, texts, {})
+                    continue
+                text, faults = self._regular(records.feed(lines_of(chunk), final=not chunk), keep_empty)
                 if text:
                     yield self._parse(text, numbers, texts, faults)
             except (csv.Error, pd.errors.ParserError) as error:
@@ -120,7 +137,7 @@ class Table:
         """Whether `_regular` has nothing to do, found without a loop over the lines."""
         if '"' in text or (self.has_header and self._header in text):
             return False
-        content, between = f"{text}\n".encode(), len(self.names) - 1
+        content, between = text.encode(), len(self.names) - 1
         data = np.frombuffer(content, np.uint8)
         ends, marks = np.flatnonzero(data == ord("\n")), data == ord(self._separator)
         starts, blank = np.r_[0, ends[:-1] + 1], f"{self._separator} \t\n".encode()
@@ -131,21 +148,27 @@ class Table:
         suspects = np.isin(data[starts], list(blank))
         return all(content[start:end].strip(blank) for start, end in zip(starts[suspects], ends[suspects], strict=True))
 
-    def _regular(self, chunk: str) -> tuple[str, dict[int, str]]:
-        """Drop empty rows and repeated headers, and give every other row the header's width."""
-        separator, width, lines = self._separator, len(self.names), chunk.split("\n")
+    def _regular(self, rows: Iterable[list[str] | None], keep_empty: bool) -> tuple[str, dict[int, str]]:
+        """Drop blank lines and repeated headers, and give every other row the header's width."""
+        width = len(self.names)
         kept: list[list[str]] = []
         faults = {}
-        for cells in csv.reader((line + "\n" for line in lines), delimiter=separator, skipinitialspace=True):
-            stripped = [cell.strip().lstrip("\ufeff").replace("\n", " ") for cell in cells]
-            if not any(stripped) or stripped == self._written:
+        for cells in rows:
+            stripped = [cell.strip().lstrip("\ufeff").replace("\n", " ") for cell in cells or ()]
+            if cells is None:
+                faults[len(kept)] = "it has a quote that is never closed"
+            elif not any(stripped):
+                if not keep_empty or len(cells) == 1 < width:
+                    continue
+                faults[len(kept)] = EMPTY_ROW
+            elif stripped == self._written:
                 continue
-            if any(self._filled[len(cells) :]) or any(stripped[width:]):
+            elif any(self._filled[len(cells) :]) or any(stripped[width:]):
                 faults[len(kept)] = f"it has {len(cells)} cells where the table has {width} columns"
             kept.append((stripped + [""] * width)[:width])
         text = io.StringIO()
-        csv.writer(text, delimiter=separator, lineterminator="\n").writerows(kept)
-        return text.getvalue()[:-1], faults
+        csv.writer(text, delimiter=self._separator, lineterminator="\n").writerows(kept)
+        return text.getvalue(), faults
 
     def _parse(self, text: str, numbers: Sequence[int], texts: Sequence[int], faults: dict[int, str]) -> Block:
         if self._decimal == "." and ('"' if self._separator == "," else ",") in text:
@@ -177,13 +200,19 @@ class Table:
             if len(rows) > np.isfinite(values[:, i]).sum():
                 wordy.add(i)
             for row in rows.tolist():
-                unreadable.setdefault(row, self._not_a_number(at, str(found[codes[row]])))
+                unreadable.setdefault(row, self._unreadable(at, str(found[codes[row]])))
         strings = [frame[at].fillna("").to_numpy(object) for at in texts]
+        for at, cells in zip(texts, strings, strict=True) if BAD_BYTE in text else ():
+            for row in (row for row, cell in enumerate(cells) if BAD_BYTE in cell):
+                unreadable.setdefault(row, self._unreadable(at, cells[row]))
         return Block(values, strings, unreadable | faults, frozenset(wordy))
 
-    def _not_a_number(self, at: int, cell: str) -> str:
-        marks = re.fullmatch(r"\s*[-+]?\d[\d.,' \u00a0\u202f]*", cell)
-        why = "is ambiguous; use one decimal mark and no thousands separator" if marks else "is not a number"
+    def _unreadable(self, at: int, cell: str) -> str:
+        why = "is not a number"
+        if BAD_BYTE in cell:
+            why = "is not UTF-8 text"
+        elif re.fullmatch(r"\s*[-+]?\d[\d.,' \u00a0\u202f]*", cell):
+            why = "is ambiguous; use one decimal mark and no thousands separator"
         return f"{cell!r:.40} in column {self.names[at] or at + 1!r} {why}"
 
 
@@ -206,13 +235,6 @@ def _number(cell: str, decimal: str) -> float | None:
         return None
 
 
-def _cells(line: str, separator: str) -> list[str]:
-    try:
-        return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-    except csv.Error:  # a cell beyond the module's limit, so this is not the separator
-        return [line]
-
-
 def _head(lines: list[str]) -> dict[int, str]:
     """The lines, by position, among which the header is looked for."""
     return dict(itertools.islice(((at, line) for at, line in enumerate(lines) if line.strip()), _HEADER_LINES))
@@ -222,7 +244,7 @@ def _named_header(
     lines: list[str], wanted: Sequence[str], spellings: Sequence[Callable[[str], str]]
 ) -> tuple[int, str] | None:
     for at, line in _head(lines).items():
-        splits = {separator: _cells(line, separator) for separator in _SEPARATORS}
+        splits = {separator: cells_of(line, separator) for separator in _SEPARATORS}
         separator = max(splits, key=lambda s: len(splits[s]))
         present = {spell(cell) for cell in splits[separator] for spell in spellings}
         if all(any(spell(name) in present for spell in spellings) for name in wanted):
@@ -235,7 +257,7 @@ def _likely_header(lines: list[str]) -> tuple[int, str]:
     head = _head(lines)
     best: tuple[tuple[Any, ...], int, str] = ((), 0, ",")
     for separator in _SEPARATORS:
-        rows = {at: _cells(line, separator) for at, line in head.items()}
+        rows = {at: cells_of(line, separator) for at, line in head.items()}
         filled = {at: sum(bool(cell.strip()) for cell in cells) for at, cells in rows.items()}
         width, count = Counter(len(cells) for cells in reversed(rows.values())).most_common(1)[0]
         most = max(filled[at] for at in rows if len(rows[at]) == width)
@@ -245,59 +267,61 @@ def _likely_header(lines: list[str]) -> tuple[int, str]:
     return best[1], best[2]
 
 
+def _numbers_in(cells: list[str]) -> list[float | None]:
+    return [_number(cell.strip().casefold().replace(",", "."), ".") for cell in cells]
+
+
+def _is_number(value: float | None) -> bool:
+    return value is not None and not np.isnan(value)
+
+
+def _has_row(lines: list[str], width: int) -> bool:
+    rows = (cells_of(line, separator) for line in _head(lines).values() for separator in _SEPARATORS)
+    return any(len(cells) >= width and 2 * sum(map(_is_number, _numbers_in(cells))) > width for cells in rows)
+
+
 def _looks_like_data(cells: list[str], following: list[str], separator: str) -> bool:
-    """Whether a first line has numbers, and no word above a number of the next line."""
-
-    def numbers(row: list[str]) -> list[float | None]:
-        return [_number(cell.strip().casefold().replace(",", "."), ".") for cell in row]
-
-    first, second = numbers(cells), numbers(_cells(following[0], separator)) if following else []
-    found = [cell.strip() for cell, n in zip(cells, first, strict=True) if n is not None and not np.isnan(n)]
-    if not found or (len(found) > 1 and found == [str(i) for i in range(len(found))]):  # pandas' default names
+    """Whether a first line is a row, though a sensor may have sent a word such as 'ovf' in place of a number."""
+    values, below = _numbers_in(cells), _numbers_in(cells_of(following[0], separator)) if following else []
+    numbers = [cell.strip() for cell, value in zip(cells, values, strict=True) if _is_number(value)]
+    words = [cell.strip() for cell, value in zip(cells, values, strict=True) if value is None]
+    if not numbers:
+        return len(words) != 1 and len(set(words)) <= 1
+    if len(numbers) > 1 and numbers == [str(i) for i in range(len(numbers))]:  # pandas' default names
         return False
-    return not any(a is None and b is not None and not np.isnan(b) for a, b in zip(first, second, strict=False))
+    if any(plain_name(word) in (*LABEL_NAMES, *TIME_NAMES, "id") for word in words):
+        return False
+    above_numbers = {c for c, a, b in zip(cells, values, below, strict=False) if a is None and _is_number(b)}
+    return len(above_numbers) <= len(numbers)
 
 
-def _ends_inside_quotes(text: str) -> bool:
-    """A quoted cell may hold line breaks. A quote in the middle of a cell, as in 5" wide, opens nothing."""
-    return '"' in text and text.count('"') % 2 == 1 and not all(_QUOTED_CELL.findall(text))
+def _first_row(lines: list[str], full: int, separator: str) -> int:
+    """Of a table without a header. Lines before the first `full` one are rows too, unless they are a title."""
+    titled = False
+    for at in range(full):
+        values = _numbers_in(cells_of(lines[at], separator))
+        titled |= None in values
+        if any(map(_is_number, values)) or (len(values) > 1 and not titled):
+            return at
+    return full
 
 
-def _line_chunks(stream: Any, name: str, live: bool) -> Iterator[str]:
-    """Whole lines, as many as have arrived from a pipe or fill a block from a file."""
-    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder("utf-8-sig")(), translate=True)
-    pending = ""
-    while True:
-        try:
-            data = stream.read1(_BLOCK_BYTES) if live else stream.read(_BLOCK_BYTES)
-            pending += decoder.decode(data, final=not data)
-        except UnicodeDecodeError:
-            raise InputError(f"{name} is not UTF-8 text; save it as 'CSV UTF-8'") from None
-        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-            raise InputError(f"{name} is a damaged gzip file: {gist(error)}") from None
-        if "\0" in pending:
-            raise InputError(f"{name} is not UTF-8 text; save it as 'CSV UTF-8'")
-        end = pending.rfind("\n") if data else len(pending)
-        if end >= 0 and not _ends_inside_quotes(whole := pending[:end]):
-            if pending:
-                yield whole
-            pending = pending[end + 1 :]
-        elif not data or len(pending) > 4 * _BLOCK_BYTES:
-            raise InputError(f"{name} has a quote that is never closed, or a line of more than 16 MB")
-        if not data:
-            return
+def _fullest_row(lines: Iterable[str], separator: str) -> list[str]:
+    """Among those of the usual width, one whose last cell is filled if any is."""
+    rows = [cells_of(line, separator) for line in lines]
+    width = Counter(map(len, reversed(rows))).most_common(1)[0][0]
+    return max((cells for cells in rows if len(cells) == width), key=lambda cells: bool(cells[-1].strip()))
 
 
 @contextlib.contextmanager
-def open_table(path: Path, wanted: Sequence[str] = (), flows: bool = False) -> Iterator[Table]:
+def open_table(path: Path, wanted: Sequence[str] = (), flows: bool = False, width: int = 0) -> Iterator[Table]:
     """Open a plain or gzipped table; the path `-` is standard input. `flows` accepts other data sets' names."""
-    live = str(path) == "-"
-    name = "standard input" if live else str(path)
+    name = "standard input" if str(path) == "-" else str(path)
     with contextlib.ExitStack() as stack:
         opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
-        stream = sys.stdin.buffer if live else stack.enter_context(opener(path, "rb"))
-        yield Table(name, _line_chunks(stream, name, live), wanted, flows)
+        stream = sys.stdin.buffer if str(path) == "-" else stack.enter_context(opener(path, "rb"))
+        yield Table(name, chunks_of(stream, name, is_live(path)), wanted, flows, width if is_live(path) else 0)
 
 
 def table_from_bytes(name: str, content: bytes, schema: Schema) -> Table:
-    return Table(name, _line_chunks(io.BytesIO(content), name, live=False), schema.names, schema.flows)
+    return Table(name, chunks_of(io.BytesIO(content), name, live=False), schema.names, schema.flows)

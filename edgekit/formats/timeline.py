@@ -1,14 +1,16 @@
 """Find gaps in a time column and cut rows into windows. Training and the runtime both use this."""
 
+import math
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from edgekit.errors import InputError
-from edgekit.formats.schema import follows
+from edgekit.formats.schema import Schema, follows, keeps_pace
 
-TIME_NAMES = ("timestamp", "time", "datetime")
+_STRAY_REPEATS = 0.02  # up to this share, equal times are accidents and not a coarse clock
 
 
 def to_times(cells: np.ndarray, where: str) -> np.ndarray:
@@ -36,17 +38,26 @@ def _seconds(text: pd.Series, **options: object) -> np.ndarray:
     return (dates - pd.Timestamp("1970-01-01T00:00Z")).dt.total_seconds().to_numpy(float)
 
 
-def usual_period(times: np.ndarray) -> float | None:
+def with_pace(schema: Schema, times: np.ndarray) -> Schema:
+    """The schema with the usual step of `times`, and with how many rows share one."""
     steps = np.diff(times)
-    return float(np.median(steps[steps > 0])) if (steps > 0).any() else None
+    moves, repeats = steps[steps > 0], np.count_nonzero(steps == 0)
+    if not len(moves):
+        return schema
+    period = float(f"{moves[follows(moves, np.median(moves))].mean():.6g}")
+    sharing = 2 + math.ceil(repeats / len(moves)) if repeats > _STRAY_REPEATS * len(moves) else 1
+    return replace(schema, period=period, rows_per_time=sharing)
 
 
-def window_ends(usable: np.ndarray, times: np.ndarray | None, period: float | None, length: int) -> np.ndarray:
-    """Which rows end a window: `length` usable rows with no gap in time."""
-    continues = np.r_[False, usable[:-1]]
-    if times is not None and period is not None:
-        continues[1:] &= follows(np.diff(times), period)
-    rows = np.arange(len(usable))
+def window_ends(usable: np.ndarray, times: np.ndarray | None, schema: Schema) -> np.ndarray:
+    """Which rows end a window: usable rows with no gap in time, at the pace of training."""
+    rows, length = np.arange(len(usable)), schema.window or 1
+    continues = np.r_[False, usable[:-1]][: len(usable)]
+    if times is not None and schema.period and length > 1:
+        steps, first = np.diff(times), np.maximum(rows - length + 1, 0)
+        continues[1:] &= follows(steps, schema.period)
+        ticks = np.r_[0, np.cumsum(steps > 0)]
+        usable = usable & keeps_pace(times - times[first], ticks[rows] - ticks[first], schema)
     start = np.maximum.accumulate(np.where(continues, 0, rows))
     return usable & (rows - start + 1 >= length)
 

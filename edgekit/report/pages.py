@@ -6,7 +6,7 @@ from typing import Any
 import jinja2
 
 from edgekit import __version__
-from edgekit.formats.atomic import staged_file
+from edgekit.formats import output_file
 from edgekit.report import words
 
 _TEMPLATES = jinja2.Environment(
@@ -17,7 +17,6 @@ _TEMPLATES = jinja2.Environment(
 )
 _TEMPLATES.globals.update(words=words, version=__version__)
 _TEMPLATES.filters["outcome"] = lambda it: "chosen" if getattr(it, "chosen", False) else "" if it.passed else "failed"
-_SIGNATURE = b"<!doctype html><!-- edgekit -->"
 
 
 def render(page: str, **values: Any) -> str:
@@ -25,5 +24,5 @@ def render(page: str, **values: Any) -> str:
 
 
 def write(path: Path, page: str) -> None:
-    with staged_file(path, _SIGNATURE) as stage:
-        stage.write_text(page, encoding="utf-8")
+    with output_file.whole(path) as write_text:
+        write_text(page)

@@ -120,7 +120,7 @@ class _Progress:
             values.append(float(logs[key]))
         self.model.stop_training = self.finished
         if self.file:
-            with staged_file(self.file, b"PK") as stage, stage.open("wb") as sink:
+            with staged_file(self.file) as stage, stage.open("wb") as sink:
                 np.savez(sink, *map(np.asarray, self.state), *self.best, history=json.dumps(self.history))
         if self.finished or self.epochs % math.ceil(self.schedule.epochs / _PROGRESS_LINES) == 0:
             losses = f"loss {logs['loss']:.4f}, validation loss {logs['val_loss']:.4f}"

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 from sklearn import metrics
 
-from edgekit.formats import table
+from edgekit.formats import text_lines
 
 
 def answers(result):
@@ -26,7 +26,7 @@ def test_run_gives_one_row_for_each_row_however_the_file_is_cut_into_blocks(cli,
     assert np.abs(found[["p_0", "p_1"]][7:] - stress.source(stress.windows)).to_numpy().mean() < 0.01
     repaired = np.isnan(stress.windows).any(axis=(1, 2))
     assert repaired.any() and (found.status[7:] == np.where(repaired, "repaired", "ok")).all()
-    monkeypatch.setattr(table, "_BLOCK_BYTES", 500)
+    monkeypatch.setattr(text_lines, "_BLOCK_BYTES", 500)
     assert cli("run", stress.bundle, stress.table).stdout == result.stdout
 
 

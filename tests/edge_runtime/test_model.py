@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import edgekit
@@ -68,6 +69,16 @@ def test_bad_input_names_its_cause(stress, x, engine):
     ]:
         with pytest.raises(InputError, match=cause):
             model(bad)
+
+
+def test_masked_values_are_missing_and_a_repeated_column_is_refused(stress, x):
+    model, hidden = edgekit.load(stress.bundle), np.random.default_rng(0).random(x.shape) < 0.3
+    masked, expected = np.ma.array(np.where(hidden, 1e4, x), mask=hidden), stress.source(np.where(hidden, np.nan, x))
+    for given in (masked, list(masked)):
+        assert np.abs(model(given) - expected).mean() < 0.01
+    frame = pd.DataFrame(x[0], columns=model.schema.names)
+    with pytest.raises(InputError, match="several columns called 'eda'"):
+        model(pd.concat([frame, 0 * frame[["eda"]]], axis=1))
 
 
 def test_a_bundle_runs_with_no_framework_no_compiler_and_no_avx(stress):

@@ -64,6 +64,19 @@ def test_arrays_are_prepared_as_files_are_and_a_range_of_0_to_1_is_refused():
             flatten(garbage, schema)
 
 
+@pytest.mark.parametrize("size", [(32, 32), (300, 400)])
+def test_pixels_on_another_scale_are_refused_at_every_size(size):
+    schema, picture = Schema((SHAPE,), image=True), scene(*size)
+    twelve_bits = picture.astype(np.uint16) * 16
+    for wrong in (np.float32(picture / 255), twelve_bits, picture - 128.0, np.stack([picture, picture / 255])):
+        with pytest.raises(InputError, match="pixels from 0 to 255"):
+            flatten(wrong, schema)
+    for content in (saved(".png", twelve_bits), saved(".tif", np.float32(picture / 255))):
+        with pytest.raises(InputError, match="photo: the model takes pixels from 0 to 255"):
+            images.decode(content, "photo", SHAPE)
+    np.testing.assert_array_equal(flatten(picture.astype(np.uint16) * 257, schema)[0], flatten(picture, schema)[0])
+
+
 def claiming(side):
     png = bytearray(saved(".png", scene()))
     png[16:24] = struct.pack(">II", side, side)

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from edgekit import InputError
+from edgekit.formats.schema import Schema
 from edgekit.formats.table import open_table
-from edgekit.formats.timeline import to_times
+from edgekit.formats.timeline import to_times, window_ends, with_pace
 
 CLEAN = "heart rate,eda,note\n71.5,0.25,calm\n80,,a b\n-3,1e3,x\n"
 EXPECTED = [[71.5, 0.25], [80, np.nan], [-3, 1000]]
@@ -17,7 +18,9 @@ def read(tmp_path, content, names=("heart rate", "eda"), file="t.csv"):
     (tmp_path / file).write_bytes(content if isinstance(content, bytes) else content.encode())
     with open_table(tmp_path / file, names) as table:
         blocks = list(table.blocks(table.require(names) if names else table.data_columns()[:2]))
-    return np.concatenate([block.numbers for block in blocks]), {r: w for b in blocks for r, w in b.faults.items()}
+    starts = np.cumsum([0, *(len(block.numbers) for block in blocks)])
+    faults = {start + row: why for start, b in zip(starts, blocks, strict=False) for row, why in b.faults.items()}
+    return np.concatenate([block.numbers for block in blocks]), faults
 
 
 @pytest.mark.parametrize("names", [("heart rate", "eda"), ()])
@@ -40,6 +43,8 @@ def read(tmp_path, content, names=("heart rate", "eda"), file="t.csv"):
         CLEAN.replace("a b\n", "a b\nheart rate,eda,note\n"),
         CLEAN.replace("a b", '"a, ""b""\nc"').replace("71.5", '"71.5"'),
         CLEAN.replace("a b", '5" wide'),
+        CLEAN.replace("a b", '"a\nb, c, d"'),
+        CLEAN.replace("a b", "25 \u00b0C").encode("latin-1"),
         CLEAN.replace(",,", ",N/A,").replace("80", "0x50"),
         ",heart rate,eda\n0,71.5,0.25\n1,80,\n2,-3,1e3\n",
     ],
@@ -68,6 +73,7 @@ def test_gzip_and_no_header(tmp_path):
         ("71.5,0.2", "2 cells where the table has 3"),
         ('"1,234",0.25,calm', "'1,234' in column 'heart rate' is ambiguous"),
         ("71.5,low,calm", "'low' in column 'eda' is not a number"),
+        ('71.5,0.25,"calm', "a quote that is never closed"),
     ],
 )
 def test_a_row_that_cannot_be_read_is_marked_and_the_others_are_kept(tmp_path, row, cause):
@@ -82,7 +88,6 @@ def test_a_row_that_cannot_be_read_is_marked_and_the_others_are_kept(tmp_path, r
         ("", "is empty"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
         (CLEAN.replace("note", "eda"), "2 columns called 'eda'"),
-        (CLEAN.replace("a b", '"a b'), "never closed"),
     ],
 )
 def test_a_file_that_cannot_be_read_names_the_cause(tmp_path, content, cause):
@@ -111,3 +116,10 @@ def test_dates_whose_step_depends_on_the_reading_are_refused():
 
 def test_a_year_far_from_ours_is_a_gap_and_no_crash():
     assert np.diff(to_times(np.array(["2024-01-02 10:00", "0202-01-02 10:00"]), "t.csv")) < 0
+
+
+def test_a_clock_that_is_coarser_than_the_rows_still_gives_windows():
+    seconds = np.arange(40) // 4 * 1.0
+    schema = with_pace(Schema(((8, 1),), window=8), seconds)
+    assert window_ends(np.ones(40, bool), seconds, schema)[7:].all()
+    assert not window_ends(np.ones(40, bool), 0 * seconds, schema).any()

@@ -38,7 +38,7 @@ def features(backbone: Any, photos: Photos, items: Items, cache: Path) -> np.nda
         batch, last = missing[start : start + _BATCH], start + _BATCH >= len(missing)
         known.update(zip(batch, backbone.predict_on_batch(photos.prepared(np.array(batch))), strict=True))
         if last or time.monotonic() > saved_at + _SAVE_SECONDS:
-            with staged_file(file, b"PK") as stage, stage.open("wb") as sink:
+            with staged_file(file) as stage, stage.open("wb") as sink:
                 np.savez(sink, items=list(known), features=list(known.values()))
             log.info(f"{backbone.name}: {start + len(batch):,} of {len(missing):,} images")
             saved_at = time.monotonic()

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from edgekit.errors import InputError, listing
-from edgekit.formats.samples import feature_columns, read_rows
+from edgekit.formats.samples import feature_columns, read_rows, time_column
 from edgekit.formats.schema import Column, Schema
-from edgekit.formats.table import Table, is_table, open_table, plain_name
-from edgekit.formats.timeline import TIME_NAMES, usual_period, window_ends, windows
+from edgekit.formats.table import is_table, open_table
+from edgekit.formats.timeline import window_ends, windows, with_pace
 from edgekit.train.options import StressOptions
 from edgekit.train.runs import Part, Splits
 
@@ -32,7 +32,7 @@ class Recording:
 
     def ends(self, rows: np.ndarray) -> np.ndarray:
         """Of the windows that lie wholly within `rows`."""
-        return np.flatnonzero(window_ends(self.usable & rows, self.times, self.schema.period, self.schema.window or 1))
+        return np.flatnonzero(window_ends(self.usable & rows, self.times, self.schema))
 
     def part(self, ends: np.ndarray, y: np.ndarray) -> Part:
         """Each window takes the label of its last row."""
@@ -79,14 +79,10 @@ def _read_pride(folder: Path, window: int) -> Recording:
     return Recording(folder.name, schema, rows, ~np.isinf(rows).any(axis=1), None, np.array(labels, object))
 
 
-def _time_column(table: Table) -> str | None:
-    return next((name for name in table.names if plain_name(name) in TIME_NAMES), None)
-
-
 def _signals(path: Path, label: str) -> tuple[Column, ...]:
     """Every column but the label, the time and those of words alone, such as remarks."""
     with open_table(path, [label]) as table:
-        found = feature_columns(table, label, _time_column(table))
+        found = feature_columns(table, label, time_column(table))
         first = next(table.blocks(found), None) if found else None
     words = [found[i] for i in sorted(first.wordy) if np.isnan(first.numbers[:, i]).all()] if first else []
     if words:
@@ -100,7 +96,7 @@ def read_recording(path: Path, label: str, window: int, columns: tuple[Column, .
         return replace(recording, schema=replace(recording.schema, columns=columns or recording.schema.columns))
     columns = columns or _signals(path, label)
     with open_table(path, [column.name for column in columns if not column.unused]) as table:
-        time = _time_column(table)
+        time = time_column(table)
         schema = Schema(((window, len(columns)),), columns, window, time, label=label)
         blocks = list(read_rows(table, schema, labelled=table.find(label) is not None)) if columns else []
     if not blocks:
@@ -115,7 +111,7 @@ def read_recording(path: Path, label: str, window: int, columns: tuple[Column, .
         if len(faults) > len(values) / 2:
             raise InputError(f"{path}: most rows cannot be read: {faults[0]}")
         log.warning(f"{path}: left out {len(faults)} row(s), first because {faults[0]}")
-    schema = replace(schema, period=None if times is None else usual_period(times))
+    schema = schema if times is None else with_pace(schema, times)
     return Recording(user_name(path), schema, values, usable & ~np.isinf(values).any(axis=1), times, labels)
 
 
