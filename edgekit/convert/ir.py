@@ -218,7 +218,7 @@ Op = (
 )
 ACTIVATIONS = (
     *("linear", "relu", "relu6", "leaky_relu", "elu", "selu", "gelu", "silu", "mish", "softplus", "softsign"),
-    *("exponential", "hard_sigmoid", "hard_silu", "sigmoid", "tanh", "softmax"),
+    *("exponential", "hard_sigmoid", "hard_silu", "sigmoid", "tanh", "softmax", "keras2_hard_sigmoid"),
 )
 
 

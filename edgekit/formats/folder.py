@@ -41,14 +41,14 @@ class Folder(Generic[T]):
 
     def file(self, name: str) -> Path:
         path = self._locate(name)
-        self._verify(name, path and checksum(path))
+        self._verify(name, checksum(path) if path else None)
         return self.path.resolve() / name
 
     def read(self, name: str) -> bytes:
         """The very bytes that were checked, whatever happens to the file afterwards."""
         path = self._locate(name)
         content = path.read_bytes() if path else b""
-        self._verify(name, path and hashlib.sha256(content).hexdigest())
+        self._verify(name, hashlib.sha256(content).hexdigest() if path else None)
         return content
 
     def _locate(self, name: str) -> Path | None:

@@ -270,10 +270,6 @@ static inline float _mm512_reduce_add_ps(__m512 x) { for (int i = 1; i < 16; i++
 LANEWISE(int32_t, sum_whole, Whole, y = (i ? y : 0) + x[i])
 #define _mm512_reduce_add_epi32(x) sum_whole((Whole)(x))
 #define _mm512_maskz_loadu_epi32(mask, from) _mm512_maskz_mov_epi32(mask, _mm512_loadu_si512(from))
-static inline float _mm512_reduce_max_ps(__m512 x) {
-    for (int i = 1; i < 16; i++) x[0] = fmaxf(x[0], x[i]);
-    return x[0];
-}
 """
 
 

@@ -132,7 +132,7 @@ def test_no_test_row_or_copy_of_one_reaches_a_fitted_step(tmp_path, monkeypatch,
     from sklearn.compose import ColumnTransformer
     from sklearn.pipeline import Pipeline
 
-    seen, prepared = [], []
+    seen, prepared, leaks = [], [], []
     for owner in (ColumnTransformer, Pipeline):
         monkeypatch.setattr(owner, "fit", lambda self, x, fit=owner.fit: (seen.append(x), fit(self, x))[1])
     monkeypatch.setattr(
@@ -143,6 +143,7 @@ def test_no_test_row_or_copy_of_one_reaches_a_fitted_step(tmp_path, monkeypatch,
     def train_network(name, build, paper, data, *_):
         prepared.append(data)
         seen.extend([data.splits.train.x, data.splits.validation.x])
+        leaks.append(bool(rows_of(data.splits.test.x) & set().union(*map(rows_of, seen))))
         return detectors.Detector(detectors.Trained(None, None, [detectors.Original()]), data, 0, {})
 
     monkeypatch.setattr(detectors, "train_network", train_network)
@@ -152,9 +153,7 @@ def test_no_test_row_or_copy_of_one_reaches_a_fitted_step(tmp_path, monkeypatch,
     ids.train([source], [file], tmp_path / "run", IdsOptions(protocol=protocol))
     file = saved(pd.concat([others, others, others.replace("DDoS", "Bot")]), tmp_path / "cic.csv")
     trifusion.train([file], tmp_path / "run", TrifusionOptions(protocol=protocol))
-    fitted = set().union(*map(rows_of, seen))
-    for data in prepared[1:]:
-        assert bool(rows_of(data.splits.test.x) & fitted) == (protocol == "paper")
+    assert leaks[1:] == [protocol == "paper"] * 3  # the evaluation, the deployed model and TriFusion-Net
     assert "Fuzzers" not in prepared[1].splits.train.families and "Fuzzers" in prepared[1].splits.test.families
     assert "Fuzzers" in prepared[2].splits.train.families
 

@@ -18,8 +18,9 @@ from edgekit.convert.ir import Graph, Node, Tensor
 _SHALLOW = 8  # a product with fewer inputs than this is no faster in integers
 _DEEP = 24  # with fewer inputs, rounding them to bytes gains little and costs most
 _BLOCK_STEPS = 32  # of a recurrent layer, whose gates are held at once
-_SPARE = 16  # of ek_prepare's scratch
-_BOUNDED = {"tanh", "sigmoid", "hard_sigmoid", "softsign"}
+_SPARE = 16  # of ek_product's scratch
+_GATES = {"sigmoid", "hard_sigmoid", "keras2_hard_sigmoid"}
+_BOUNDED = {*_GATES, "tanh", "softsign"}
 Precision = Callable[[int], str]  # of a matrix, by its depth
 
 
@@ -43,7 +44,7 @@ def _conv(w: Writer, node: Node, op: ir.Conv, precision_of: Precision) -> None:
         scratch = w.scratch("int16", room)
     else:
         scratch = w.scratch("float32", room) if before or after else "NULL"
-    w.line(f"ek_conv({w.struct('ek_conv_layer', y.name, fields)}, {w.at(x)}, {w.at(y)}, {scratch});", "ek_matmul.h")
+    w.line(f"ek_conv({w.struct('ek_conv_layer', y.name, fields)}, {w.at(x)}, {w.at(y)}, {scratch});", "ek_product.h")
 
 
 def _recurrent(w: Writer, node: Node, op: ir.Recurrent, precision_of: Precision) -> None:
@@ -67,7 +68,7 @@ def _recurrent(w: Writer, node: Node, op: ir.Recurrent, precision_of: Precision)
 
     quick = {"sigmoid": "gate"} if precision == "float32" else {"sigmoid": "fast_gate", "tanh": "fast_tanh"}
     stride = units if len(y.shape) == 2 else 0
-    bounded = op.activation in _BOUNDED and op.gate in ("sigmoid", "hard_sigmoid")
+    bounded = op.activation in _BOUNDED and op.gate in _GATES
     fields = {
         "cell": f"EK_{op.cell.upper()}",
         "steps": x.rows,

@@ -7,6 +7,7 @@
 typedef enum {
     EK_LINEAR, EK_RELU, EK_RELU6, EK_LEAKY_RELU, EK_ELU, EK_SELU, EK_GELU, EK_SILU, EK_MISH, EK_SOFTPLUS,
     EK_SOFTSIGN, EK_EXPONENTIAL, EK_HARD_SIGMOID, EK_HARD_SILU, EK_SIGMOID, EK_TANH,
+    EK_KERAS2_HARD_SIGMOID,
     EK_GATE,      /* a sigmoid within 1e-6 absolute, which suits gates but not tiny probabilities */
     EK_FAST_TANH, /* these two are within 1e-4, below the rounding of a quantized layer */
     EK_FAST_GATE
@@ -18,6 +19,7 @@ EK_INLINE ek_vec ek_horner(ek_vec x, const float *coefficients, int count) {
     return y;
 }
 
+/* Between exp(-87) and exp(88). */
 EK_INLINE ek_vec ek_exp(ek_vec x) {
     static const float series[] = {1.3933665e-3f, 8.3631921e-3f, 4.1666465e-2f, 0.16666577f, 0.5f, 1.0f, 1.0f};
     const ek_vec rounder = ek_splat(12582912.0f); /* adding 1.5 * 2^23 drops the fraction */
@@ -43,24 +45,24 @@ EK_INLINE ek_vec ek_tanh(ek_vec x, float gain, int fast) {
 EK_INLINE ek_vec ek_gelu(ek_vec x) {
     static const float tail[] = {1.061405429f, -1.453152027f, 1.421413741f, -0.284496736f, 0.254829592f, 0.0f};
     const ek_vec size = ek_abs(x), t = ek_splat(1.0f) / ek_fma(size, ek_splat(0.23164189f), ek_splat(1.0f));
-    return ek_max(x, ek_splat(0.0f)) - ek_splat(0.5f) * size * ek_horner(t, tail, 6) * ek_exp(ek_splat(-0.5f) * x * x);
+    return ek_at_least(x, 0.0f) - ek_splat(0.5f) * size * ek_horner(t, tail, 6) * ek_exp(ek_splat(-0.5f) * x * x);
 }
 
 EK_INLINE ek_vec ek_softplus(ek_vec x) {
     float lanes[EK_LANES];
     ek_store(lanes, ek_exp(-ek_abs(x)), EK_LANES);
     for (int i = 0; i < EK_LANES; i++) lanes[i] = log1pf(lanes[i]);
-    return ek_max(x, ek_splat(0.0f)) + ek_load(lanes, EK_LANES);
+    return ek_at_least(x, 0.0f) + ek_load(lanes, EK_LANES);
 }
 
 EK_INLINE ek_vec ek_apply(ek_activation kind, float alpha, ek_vec x) {
     const ek_vec one = ek_splat(1.0f), half = ek_splat(0.5f);
-    const ek_vec positive = ek_max(x, ek_splat(0.0f)), negative = ek_min(x, ek_splat(0.0f));
+    const ek_vec positive = ek_at_least(x, 0.0f), negative = ek_at_most(x, 0.0f);
     const ek_vec ramp = ek_clamp(ek_fma(x, ek_splat(1.0f / 6), half), 0.0f, 1.0f);
     switch (kind) {
     case EK_LINEAR: break;
     case EK_RELU: return positive;
-    case EK_RELU6: return ek_min(positive, ek_splat(6.0f));
+    case EK_RELU6: return ek_at_most(positive, 6.0f);
     case EK_LEAKY_RELU: return ek_fma(negative, ek_splat(alpha), positive);
     case EK_ELU: return ek_fma(ek_exp(negative) - one, ek_splat(alpha), positive);
     case EK_SELU: return ek_splat(1.05070098f) * ek_fma(ek_exp(negative) - one, ek_splat(1.67326324f), positive);
@@ -69,8 +71,9 @@ EK_INLINE ek_vec ek_apply(ek_activation kind, float alpha, ek_vec x) {
     case EK_MISH: return x * ek_tanh(ek_softplus(x), 1.0f, 0);
     case EK_SOFTPLUS: return ek_softplus(x);
     case EK_SOFTSIGN: return x / (one + ek_abs(x));
-    case EK_EXPONENTIAL: return ek_exp(x);
+    case EK_EXPONENTIAL: return ek_exp(half * x) * ek_exp(half * x); /* which overflows where exp does */
     case EK_HARD_SIGMOID: return ramp;
+    case EK_KERAS2_HARD_SIGMOID: return ek_clamp(ek_fma(x, ek_splat(0.2f), half), 0.0f, 1.0f);
     case EK_HARD_SILU: return x * ramp;
     case EK_SIGMOID: return one / (one + ek_exp(-x));
     case EK_TANH: return ek_tanh(x, 1.0f, 0);

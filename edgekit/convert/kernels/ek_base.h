@@ -36,6 +36,23 @@ EK_INLINE int32_t ek_word_at(const void *from) {
     return word;
 }
 
+/* Layers reuse the same bytes of the context as different types, so no access may move past the end of one. */
+#define EK_BARRIER() __asm__ __volatile__("" ::: "memory")
+
+/* The bits of a number without its sign. They sort as sizes do, with infinity and then NaN on top. */
+EK_INLINE int32_t ek_size_bitsf(float x) { return ek_word_at(&x) & INT32_MAX; }
+EK_INLINE int64_t ek_size_bits(double x) {
+    int64_t bits;
+    memcpy(&bits, &x, sizeof bits);
+    return bits & INT64_MAX;
+}
+
+/* By the bits, since some boards' arithmetic, such as the RP2040's ROM, takes NaN for infinity. */
+EK_INLINE int ek_is_nanf(float x) { return ek_size_bitsf(x) > 0x7f800000; }
+EK_INLINE int ek_is_nan(double x) { return ek_size_bits(x) > (int64_t)0x7ff << 52; }
+EK_INLINE int ek_is_infinitef(float x) { return ek_size_bitsf(x) == 0x7f800000; }
+EK_INLINE int ek_is_infinite(double x) { return ek_size_bits(x) == (int64_t)0x7ff << 52; }
+
 EK_INLINE int ek_lesser(int a, int b) { return a < b ? a : b; }
 EK_INLINE int ek_greater(int a, int b) { return a > b ? a : b; }
 

@@ -32,8 +32,8 @@ EK_INLINE ek_vec ek_combine(ek_merge_kind kind, ek_vec a, ek_vec b) {
     case EK_ADD: break;
     case EK_SUBTRACT: return a - b;
     case EK_MULTIPLY: return a * b;
-    case EK_MAXIMUM: return ek_max(a, b);
-    case EK_MINIMUM: return ek_min(a, b);
+    case EK_MAXIMUM: return ek_larger(a, b);
+    case EK_MINIMUM: return ek_smaller(a, b);
     }
     return a + b;
 }

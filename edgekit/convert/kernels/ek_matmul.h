@@ -3,7 +3,7 @@
  * Weights lie in the order they are read: panels of outputs, each [depth][panel] as floats or
  * [depth / 2][panel][2] as integers. With integer weights the rows are rounded to int16 on the way in, at a
  * scale taken from their own peak, and the sums are scaled back to floats on the way out. EK_BYTES rounds the
- * rows to int8 instead, and its panels are [depth / 4][panel][4].
+ * rows to int8 instead, and its panels are [depth / 4][panel][4]. Outliers get a scale of their own; see ek_product.h.
  */
 #ifndef EK_MATMUL_H
 #define EK_MATMUL_H
@@ -42,41 +42,6 @@ typedef struct {
     int first, last; /* values outside [first, last) are zero padding, and are skipped */
     float scale;
 } ek_rows;
-
-EK_INLINE float ek_peak(const float *x, int count) {
-    ek_vec high[4] = {ek_splat(0.0f), ek_splat(0.0f), ek_splat(0.0f), ek_splat(0.0f)};
-    const int bulk = count - count % (4 * EK_LANES);
-    for (int i = 0; i < bulk; i += 4 * EK_LANES) {
-        EK_UNROLL for (int v = 0; v < 4; v++) high[v] = ek_max(high[v], ek_abs(ek_load(x + i + v * EK_LANES, EK_LANES)));
-    }
-    EK_EACH_VECTOR(count - bulk, high[0] = ek_max(high[0], ek_abs(ek_load(x + bulk + i, n))));
-    return ek_lane_max(ek_max(ek_max(high[0], high[1]), ek_max(high[2], high[3])));
-}
-
-/* `count` values between `before` and `after` zeros, in the form that `m` multiplies. `bound` is a known limit
- * on their size, or 0. `scratch` has 16 to spare, and may be NULL for floats without padding. */
-EK_INLINE ek_rows ek_prepare(const ek_matrix *m, const float *x, int count, int stride, int before, int after,
-                             float bound, void *scratch) {
-    ek_rows rows = {scratch, stride, before, before + count, 1.0f};
-    if (m->type != EK_FLOAT32) {
-        const size_t size = m->type == EK_BYTES ? 1 : 2;
-        const float peak = bound > 0 ? bound : ek_peak(x, count) + 1e-30f;
-        const ek_vec gain = ek_splat(m->limit / peak);
-        rows.scale = peak / m->limit;
-        memset(scratch, 0, (size_t)before * size);
-        if (size == 1) EK_EACH_VECTOR(count, ek_store_int8((int8_t *)scratch + before + i, ek_load(x + i, n) * gain));
-        else EK_EACH_VECTOR(count, ek_store_int16((int16_t *)scratch + before + i, ek_load(x + i, n) * gain));
-        memset((char *)scratch + (size_t)(before + count) * size, 0, (size_t)after * size);
-    } else if (before || after) {
-        float *to = scratch;
-        memset(to, 0, (size_t)before * sizeof *to);
-        memcpy(to + before, x, (size_t)count * sizeof *to);
-        memset(to + before + count, 0, (size_t)after * sizeof *to);
-    } else {
-        rows.data = x;
-    }
-    return rows;
-}
 
 /* The bounds are constants so that the loops unroll and the accumulators become registers. */
 #define EK_EACH_ROW EK_UNROLL for (int r = 0; r < EK_TILE_ROWS; r++) if (r < rows)
@@ -183,7 +148,7 @@ EK_INLINE void ek_tile(const ek_matrix *m, ek_rows x, int row, int rows, int col
             float *result = y + (row + r) * m->width + at;
             const ek_vec held = flags & EK_ACCUMULATE ? ek_load(result, n) : bias;
             const ek_vec value = ek_fma(out[r][v], scale, held);
-            ek_store(result, flags & EK_THEN_RELU ? ek_max(value, ek_splat(0.0f)) : value, n);
+            ek_store(result, flags & EK_THEN_RELU ? ek_at_least(value, 0.0f) : value, n);
         }
     }
 }
@@ -206,19 +171,6 @@ EK_INLINE void ek_matmul(const ek_matrix *m, ek_rows x, int rows, int flags, int
     const int tiled = rows - rows % EK_TILE_ROWS;
     if (tiled) ek_tiles(m, x, 0, tiled, EK_TILE_ROWS, flags, backwards, y);
     if (tiled < rows) ek_tiles(m, x, tiled, rows, 1, flags, backwards, y);
-}
-
-/* A 1-D convolution is a product with overlapping rows; a dense layer is the case of one tap. */
-typedef struct {
-    ek_matrix matrix;
-    int inputs, stride, before, after; /* counted in values, not steps */
-    int steps;                         /* of the output */
-    int flags;
-} ek_conv_layer;
-
-EK_INLINE void ek_conv(const ek_conv_layer *l, const float *x, float *y, void *scratch) {
-    const ek_rows rows = ek_prepare(&l->matrix, x, l->inputs, l->stride, l->before, l->after, 0.0f, scratch);
-    ek_matmul(&l->matrix, rows, l->steps, l->flags, 0, y);
 }
 
 #endif

@@ -3,7 +3,7 @@
 #define EK_RECURRENT_H
 
 #include "ek_activation.h"
-#include "ek_matmul.h"
+#include "ek_product.h"
 
 typedef enum { EK_LSTM, EK_GRU, EK_GRU_RESET_BEFORE } ek_cell;
 
@@ -23,7 +23,7 @@ typedef struct {
 
 EK_INLINE void ek_recur(const ek_recurrent_layer *l, const ek_matrix *m, const float *h, int flags, int step,
                         float *y, int16_t *scratch) {
-    ek_matmul(m, ek_prepare(m, h, l->padded, 0, 0, 0, l->bound, scratch), 1, flags, step & 1, y);
+    ek_product(m, (ek_input){h, l->padded, 0, 0, 0, 1}, l->bound, flags, step & 1, y, scratch);
 }
 
 EK_INLINE void ek_lstm_step(const ek_recurrent_layer *l, int step, float *gates, float *h, float *c, int16_t *scratch) {
@@ -64,7 +64,7 @@ EK_INLINE void ek_recurrent(const ek_recurrent_layer *l, const float *x, float *
     for (int done = 0; done < l->steps; done += l->block) {
         const int count = ek_lesser(l->block, l->steps - done);
         const float *block = x + (l->backwards ? l->steps - done - count : done) * depth;
-        ek_matmul(&l->input, ek_prepare(&l->input, block, count * depth, depth, 0, 0, 0.0f, scratch), count, 0, 0, gates);
+        ek_product(&l->input, (ek_input){block, count * depth, 0, 0, depth, count}, 0.0f, 0, 0, gates, scratch);
         for (int i = 0; i < count; i++) {
             const int step = done + i;
             float *own = gates + (l->backwards ? count - 1 - i : i) * l->input.width;

@@ -36,7 +36,7 @@ EK_INLINE void ek_float_keys(const float *x, uint32_t *keys, int count, uint32_t
     for (int i = 0; i < count; i++) {
         uint32_t bits;
         memcpy(&bits, x + i, sizeof bits);
-        keys[i] = x[i] != x[i] ? if_nan : bits ^ (-(bits >> 31) | 0x80000000u);
+        keys[i] = ek_is_nanf(x[i]) ? if_nan : bits ^ (-(bits >> 31) | 0x80000000u);
     }
 }
 
@@ -55,8 +55,8 @@ EK_INLINE void ek_rank_keys(const double *x, const double *thresholds, int level
 }
 
 /* `table` has a row of `sets` keys for each category, then one for any other value and one for NaN. */
-EK_INLINE void ek_category_keys(double x, const uint8_t *table, int categories, uint32_t *keys, int sets) {
-    table += (size_t)sets * (size_t)(x != x ? categories + 1 : x >= 0 && x < categories ? (int)x : categories);
+EK_INLINE void ek_category_keys(float x, const uint8_t *table, int categories, uint32_t *keys, int sets) {
+    table += (size_t)sets * (size_t)(ek_is_nanf(x) ? categories + 1 : x >= 0 && x < (float)categories ? (int)x : categories);
     for (int i = 0; i < sets; i++) keys[i] = table[i];
 }
 

@@ -44,8 +44,11 @@ EK_INLINE void ek_store(float *to, ek_vec v, int n) { memcpy(to, &v, (size_t)n *
 
 EK_INLINE ek_vec ek_abs(ek_vec x) { return ek_max(x, -x); }
 
-EK_INLINE ek_vec ek_clamp(ek_vec x, float low, float high) {
-    return ek_min(ek_max(x, ek_splat(low)), ek_splat(high));
-}
+/* NaN stays NaN in all of these, so that an overflow inside a network is refused on every CPU. */
+EK_INLINE ek_vec ek_at_least(ek_vec x, float low) { return ek_max(ek_splat(low), x); }
+EK_INLINE ek_vec ek_at_most(ek_vec x, float high) { return ek_min(ek_splat(high), x); }
+EK_INLINE ek_vec ek_clamp(ek_vec x, float low, float high) { return ek_at_most(ek_at_least(x, low), high); }
+EK_INLINE ek_vec ek_larger(ek_vec a, ek_vec b) { return ek_fma(a, ek_splat(0.0f), ek_max(a, b)); }
+EK_INLINE ek_vec ek_smaller(ek_vec a, ek_vec b) { return ek_fma(a, ek_splat(0.0f), ek_min(a, b)); }
 
 #endif

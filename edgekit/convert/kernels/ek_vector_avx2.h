@@ -21,12 +21,6 @@ EK_INLINE float ek_lane_sum(ek_vec x) {
     return _mm256_cvtss_f32(x + _mm256_permute_ps(x, 0xb1));
 }
 
-EK_INLINE float ek_lane_max(ek_vec x) {
-    x = ek_max(x, _mm256_permute2f128_ps(x, x, 1));
-    x = ek_max(x, _mm256_permute_ps(x, 0x4e));
-    return _mm256_cvtss_f32(ek_max(x, _mm256_permute_ps(x, 0xb1)));
-}
-
 EK_INLINE ek_vec ek_pow2(ek_vec whole) {
     return _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtps_epi32(whole + ek_splat(127.0f)), 23));
 }

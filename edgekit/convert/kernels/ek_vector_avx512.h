@@ -15,7 +15,6 @@ EK_INLINE ek_vec ek_fma(ek_vec a, ek_vec b, ek_vec c) { return _mm512_fmadd_ps(a
 EK_INLINE ek_vec ek_min(ek_vec a, ek_vec b) { return _mm512_min_ps(a, b); }
 EK_INLINE ek_vec ek_max(ek_vec a, ek_vec b) { return _mm512_max_ps(a, b); }
 EK_INLINE float ek_lane_sum(ek_vec x) { return _mm512_reduce_add_ps(x); }
-EK_INLINE float ek_lane_max(ek_vec x) { return _mm512_reduce_max_ps(x); }
 
 EK_INLINE ek_vec ek_pow2(ek_vec whole) {
     return _mm512_castsi512_ps(_mm512_slli_epi32(_mm512_cvtps_epi32(whole + ek_splat(127.0f)), 23));

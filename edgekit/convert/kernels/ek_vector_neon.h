@@ -37,7 +37,6 @@ EK_INLINE ek_vec ek_sums_to_vec(ek_sums sums) { return vcvtq_f32_s32(ek_sums_joi
 #define EK_ROW_VECTORS 8
 
 EK_INLINE float ek_lane_sum(ek_vec x) { return vaddvq_f32(x); }
-EK_INLINE float ek_lane_max(ek_vec x) { return vmaxvq_f32(x); }
 EK_INLINE void ek_store_int16(int16_t *to, ek_vec x) { vst1_s16(to, vqmovn_s32(vcvtnq_s32_f32(x))); }
 
 EK_INLINE int ek_count_below(const float *sorted, int count, float x) {
@@ -87,10 +86,6 @@ EK_INLINE ek_bytes ek_bytes_lookup(const int8_t *table, int count, ek_bytes inde
 #define EK_BYTE_LANES 1 /* its vectors flush tiny numbers to zero, which would move a split at zero */
 
 EK_INLINE float ek_lane_sum(ek_vec x) { return (x[0] + x[1]) + (x[2] + x[3]); }
-EK_INLINE float ek_lane_max(ek_vec x) {
-    x = ek_max(x, vextq_f32(x, x, 2));
-    return ek_max(x, vextq_f32(x, x, 1))[0];
-}
 EK_INLINE void ek_store_int16(int16_t *to, ek_vec x) {
     vst1_s16(to, vqmovn_s32(vcvtq_s32_f32((x + ek_splat(12582912.0f)) - ek_splat(12582912.0f))));
 }

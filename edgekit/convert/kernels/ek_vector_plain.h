@@ -14,14 +14,15 @@ EK_INLINE ek_vec ek_fma(ek_vec a, ek_vec b, ek_vec c) { return __builtin_fmaf(a,
 #else
 EK_INLINE ek_vec ek_fma(ek_vec a, ek_vec b, ek_vec c) { return a * b + c; }
 #endif
+/* Both give NaN if `b` is NaN. If only `a` is, instruction sets differ. */
 EK_INLINE ek_vec ek_min(ek_vec a, ek_vec b) { return a < b ? a : b; }
 EK_INLINE ek_vec ek_max(ek_vec a, ek_vec b) { return a > b ? a : b; }
 EK_INLINE float ek_lane_sum(ek_vec x) { return x; }
-EK_INLINE float ek_lane_max(ek_vec x) { return x; }
 
 /* Two to the power of a whole number from -126 to 127. */
 EK_INLINE ek_vec ek_pow2(ek_vec whole) {
-    const uint32_t bits = (uint32_t)((int32_t)whole + 127) << 23;
+    whole += 12582912.0f + 127; /* which leaves the exponent in the lowest bits */
+    const uint32_t bits = (uint32_t)ek_word_at(&whole) << 23;
     memcpy(&whole, &bits, sizeof bits);
     return whole;
 }

@@ -3,7 +3,7 @@
 #ifndef EK_WINDOW_H
 #define EK_WINDOW_H
 
-#include "ek_matmul.h"
+#include "ek_product.h"
 
 typedef struct {
     int height, width, channels; /* of the input */
@@ -43,12 +43,18 @@ typedef struct {
     int flags;
 } ek_conv2d_layer;
 
-/* `patches` holds a tile's windows; `scratch` is what ek_prepare needs for as many. */
+/* `patches` holds a tile's windows; `scratch` is what ek_product needs for as many. */
 EK_INLINE void ek_conv2d(const ek_conv2d_layer *l, ek_weight_type type, const float *x, float *y, float *patches, void *scratch) {
     const ek_window *w = &l->window;
     ek_matrix matrix = l->matrix;
     matrix.type = type; /* a constant, so that the other types' code falls away */
     const int depth = l->matrix.depth, pixels = w->out_height * w->out_width;
+    const int count = w->height * w->width * w->channels;
+    float bound = 0.0f; /* without outliers one scale serves all tiles */
+    if (type != EK_FLOAT32) {
+        const int32_t peak = ek_peak(x, count, INT32_MAX);
+        if (!ek_mostly_faint(x, count, ek_faint(&matrix, peak), INT32_MAX)) bound = ek_from_bits(peak);
+    }
     for (int pixel = 0; pixel < pixels; pixel += EK_TILE_ROWS, y += EK_TILE_ROWS * l->matrix.width) {
         const int rows = ek_lesser(EK_TILE_ROWS, pixels - pixel);
         for (int r = 0; r < rows; r++) {
@@ -61,7 +67,7 @@ EK_INLINE void ek_conv2d(const ek_conv2d_layer *l, ek_weight_type type, const fl
                 for (int i = 0; i < o.columns * w->channels; i++) to[i] = from[i];
             }
         }
-        ek_matmul(&matrix, ek_prepare(&matrix, patches, rows * depth, depth, 0, 0, 0.0f, scratch), rows, l->flags, 0, y);
+        ek_product(&matrix, (ek_input){patches, rows * depth, 0, 0, depth, rows}, bound, l->flags, 0, y, scratch);
     }
 }
 
@@ -86,7 +92,7 @@ EK_SHARED void ek_depthwise(const ek_window *w, const float *weights, const floa
 EK_INLINE void ek_pool(const ek_window *w, int average, const float *x, float *y) {
     EK_EACH_PIXEL(w, y, w->channels) EK_EACH_VECTOR(w->channels, {
         ek_vec v = ek_splat(average ? 0.0f : -INFINITY);
-        EK_EACH_TAP(w) v = average ? v + ek_load(x + input + i, n) : ek_max(v, ek_load(x + input + i, n));
+        EK_EACH_TAP(w) v = average ? v + ek_load(x + input + i, n) : ek_larger(ek_load(x + input + i, n), v);
         ek_store(y + i, average ? v / ek_splat((float)(o.rows * o.columns)) : v, n);
     });
 }
