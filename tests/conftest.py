@@ -56,7 +56,7 @@ def stress(tmp_path_factory):
     simulation.write_users(folder / "signals", users=2, seconds=2400)
     metrics, pipelines = recipe.train(folder / "signals", folder / "run", StressOptions(window=8, epochs=2))
     run, table, trained = folder / "run/users/simulated1", folder / "signals/simulated1.csv", pipelines["simulated1"]
-    # Timing decides among the candidates that pass, so the gate is tighter than what the tests ask of the winner.
+    # The gate is tighter than what the tests ask of the winner.
     convert(run, output=folder / "stress.edgekit", max_probability_error=0.002)
     rows = pd.read_csv(table).drop(columns=["timestamp", "label"]).to_numpy()
     return SimpleNamespace(

@@ -1,9 +1,17 @@
-"""Compile a source model without the gate, so that tests make the comparison themselves."""
+"""Build and run a source model in each way that it ships, so that tests make the comparison themselves."""
+
+import shutil
+import subprocess
 
 import numpy as np
+import pytest
 
 from edgekit.convert import importing
 from edgekit.convert.emit.program import emit
+from edgekit.convert.gate import staged
+from edgekit.firmware_export import export
+from edgekit.formats.arrays import flatten, narrow_columns
+from edgekit.formats.bundle import BUNDLE
 
 
 def lowered(*models, preprocess=None, head=None):
@@ -30,3 +38,56 @@ def relative_error(found, expected):
     expected = np.asarray(expected)
     assert found.shape == expected.shape
     return np.abs(found - expected).max() / np.ptp(expected)
+
+
+def trained(keras, shape, layers, loss, x, y, epochs=10):
+    model = keras.Sequential([keras.Input(shape), *layers])
+    model.compile(keras.optimizers.Adam(0.01), loss)
+    model.fit(x, y, epochs=epochs, batch_size=128, verbose=0)
+    return model
+
+
+def needs(*programs):
+    return pytest.mark.skipif(not all(map(shutil.which, programs)), reason=f"needs {programs}")
+
+
+FIRMWARE = """
+#include <stdio.h>
+#include "net.h"
+int main(void) {
+    static net_context context;
+    static float x[NET_INPUTS], y[NET_OUTPUTS + 1];
+    if (net_self_test(&context)) return 1;
+    while (fread(x, sizeof x, 1, stdin)) {
+        y[NET_OUTPUTS] = (float)net_run(&context, x, y);
+        fwrite(y, sizeof y, 1, stdout);
+    }
+    return 0;
+}
+"""
+
+
+def firmware_answers(bundle, x):
+    """Of the exported C, built by gcc; NaN where it gives none."""
+    folder = bundle.with_suffix(".firmware")
+    export(bundle, folder, name="net")
+    program = bundle.with_suffix(".program")
+    sources = ["-x", "c", "-", *folder.glob("src/*.c")]
+    subprocess.run(
+        ["gcc", "-O2", f"-I{folder}/src", *sources, "-lm", "-o", program], input=FIRMWARE.encode(), check=True
+    )
+    printed = subprocess.run([program], input=np.asarray(x, np.float32).tobytes(), check=True, capture_output=True)
+    found = np.frombuffer(printed.stdout, np.float32).reshape(len(x), -1)
+    return np.where(found[:, -1:], np.nan, found[:, :-1])
+
+
+def arm_answers(bundle, x):
+    """Of each of a Raspberry Pi bundle's own libraries, on an emulated core."""
+    opened, found = BUNDLE.open(bundle), {}
+    schema, program = opened.record.schema, opened.record.program
+    rows, narrow = flatten(x, schema)[0], narrow_columns(x, schema.columns, program.type_rules)
+    for own in (own for own in staged.libraries(opened, "native") if own.emulated):
+        outputs, refused = own.runner.run(rows, narrow=narrow)
+        found[f"Arm {own.library.level}"] = np.where(refused[:, None], np.nan, outputs)
+    assert found
+    return found

@@ -22,7 +22,7 @@ _COMMANDS = {
     "evaluate": "Score a bundle on labelled data.",
     "profile": "Measure latency, throughput and memory on this machine.",
     "serve": "Serve a web page and a JSON endpoint for a bundle.",
-    "export": "Package a bundle's C for a microcontroller, and prove it on an emulated core.",
+    "export": "Package a bundle's C for a microcontroller, and check it on an emulated core.",
     "devices": "List the devices that a bundle can be made for.",
 }
 _EXTRAS = {
@@ -79,7 +79,7 @@ class _Progress(logging.Handler):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
 @click.version_option(__version__, prog_name="edgekit")
 def main() -> None:
-    """Take a trained model to a small device, and prove that it still gives the same answers."""
+    """Take a trained model to a small device, and check that it still gives the same answers."""
     log = logging.getLogger("edgekit")
     log.handlers, log.propagate = [_Progress()], False
     log.setLevel(logging.INFO)

@@ -89,6 +89,6 @@ def print_sections(tables: Sequence[tuple[str, Sequence[Sequence[str]]]]) -> Non
 def print_manifest(manifest: "Manifest") -> None:
     from edgekit.report import words
 
-    checked = f"Checked against the source on {manifest.check_samples:,} {manifest.check_data}."
-    click.echo("\n".join([*manifest.stages, checked, *manifest.notes, ""]))
+    checked = f"Checked against the source on {words.checked_on(manifest)}."
+    click.echo("\n".join([*manifest.stages, checked, *words.findings(manifest), *manifest.notes, ""]))
     print_table(words.candidate_table(manifest))

@@ -14,7 +14,7 @@ from edgekit.cli import common
 @click.option("--name", help="The prefix of its symbols and files. By default the bundle's name.")
 @common.json_option
 def command(bundle: Path, output: Path, layout: str, name: str | None, as_json: bool) -> None:
-    """Package a bundle that was converted for a microcontroller, and prove it on an emulated core."""
+    """Package a bundle that was converted for a microcontroller, and check it on an emulated core."""
     from edgekit.firmware_export import export
     from edgekit.report.words import duration
 

@@ -24,7 +24,9 @@ def command(bundle: Path, as_json: bool) -> None:
         print_json(dataclasses.asdict(manifest) | {"files": sizes})
         return
     schema, task, program = manifest.schema, manifest.task, manifest.program
-    tflites = {t.path: t for network in program.networks for t in (network.tflite, network.smallest) if t}
+    tflites = {
+        t.path: t for network in program.networks for t in (network.tflite, network.smallest, network.fused) if t
+    }
     lines = [
         ("Device", f"{manifest.device.name} ({', '.join(f'{lib.platform} {lib.level}' for lib in program.libraries)})"),
         ("Engines", ", ".join(e + " (default)" * (e == manifest.engine) for e in program.engines)),

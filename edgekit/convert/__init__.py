@@ -64,12 +64,12 @@ def convert(
             converter.start()
         log.info("Reading the model")
         if runs:
-            what = subject.from_run_folder(runs[0])
+            what = subject.from_run_folder(runs[0], shop)
         else:
             *models, preprocess, head = (loading.load_object(o, trust_pickle) for o in (*models, preprocess, head))  # type: ignore[assignment]
             sources = importing.originals(models, preprocess, head)
             given = None if data is None else Data.of(data, label)
             what = subject.from_objects(sources, given, classes, options, shop)
         outcome = contest.hold(what, options, shop, converter)
-        log.info("Writing the bundle")
+        log.info("Writing the bundle and checking its own files")
         return packing.write_bundle(what, outcome, options, shop, Path(output))

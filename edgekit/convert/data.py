@@ -11,7 +11,7 @@ import numpy as np
 
 from edgekit.convert.loading import is_path
 from edgekit.errors import InputError
-from edgekit.formats import samples
+from edgekit.formats import arrays, samples
 from edgekit.formats.samples import Batch
 from edgekit.formats.schema import LABEL_NAMES, TIME_NAMES, Column, Schema, Shape
 from edgekit.formats.table import open_table, plain_name
@@ -20,6 +20,21 @@ from edgekit.formats.timeline import to_times, with_pace
 log = logging.getLogger(__name__)
 _MAX_SAMPLES = 20_000
 _MAX_VALUES = 100_000_000  # 660 photographs
+
+
+@dataclass(frozen=True)
+class Drawn:
+    """Flat samples, their labels and, if they came as a DataFrame, its own rows."""
+
+    x: np.ndarray
+    y: np.ndarray | None = None
+    frame: Any = None
+
+    def take(self, chosen: np.ndarray) -> "Drawn":
+        """By a mask."""
+        if chosen.all():
+            return self
+        return Drawn(self.x[chosen], *(None if part is None else part[chosen] for part in (self.y, self.frame)))
 
 
 @dataclass(frozen=True)
@@ -95,40 +110,44 @@ class Data:
             return samples.read_batches(self.path, schema, labelled=True)
         return iter([samples.array_batch(self.x, self.y, schema)])
 
-    def read(self, schema: Schema) -> tuple[np.ndarray, np.ndarray | None]:
-        """Shuffled flat samples and their labels. Of a large source, a seeded random draw."""
+    def read(self, schema: Schema) -> Drawn:
+        """Shuffled. Of a large source, a seeded random draw."""
         most = max(min(_MAX_SAMPLES, _MAX_VALUES // schema.size), 64)
         generator = np.random.default_rng(0)
-        held: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
+        held: list[tuple[np.ndarray, ...]] = []  # lots, samples, labels and row numbers
         rows, faults, labelled = 0, [], True
 
-        def draw() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-            lots, x, y = (np.concatenate(part) if len(part) > 1 else part[0] for part in zip(*held, strict=True))
-            kept = np.argsort(lots)[:most]
-            return lots[kept], x[kept], y[kept]
+        def draw() -> tuple[np.ndarray, ...]:
+            parts = [np.concatenate(part) if len(part) > 1 else part[0] for part in zip(*held, strict=True)]
+            kept = np.argsort(parts[0])[:most]
+            return tuple(part[kept] for part in parts)
 
         for batch in self._batches(schema):
             faults += [f"row {rows + row + 1}: {why}" for row, why in sorted(batch.faults.items())]
-            rows += batch.count
             if len(batch.x):
                 labelled &= batch.labels is not None
                 labels = np.full(len(batch.x), "") if batch.labels is None else batch.labels
-                held.append((generator.random(len(batch.x)), batch.x, labels))
-                if sum(len(lots) for lots, _, _ in held) > 2 * most:
+                held.append((generator.random(len(batch.x)), batch.x, labels, rows + batch.ready))
+                if sum(len(lots) for lots, *_ in held) > 2 * most:
                     held = [draw()]
+            rows += batch.count
         if not held:
             raise InputError(
                 f"{self.path or 'the data'} has no complete sample" + "".join(f"; {f}" for f in faults[:1])
             )
         if faults:
             log.warning(f"Left out {len(faults):,} unreadable row(s), first {faults[0]}")
-        _, x, y = draw()
-        if labelled and not (present := samples.has_label(y)).all():
-            log.warning(
-                f"Left out {(~present).sum():,} sample(s) without a label" if present.any() else "The labels are empty"
-            )
-            return (x[present], y[present]) if present.any() else (x, None)
-        return x, y if labelled else None
+        _, x, y, places = draw()
+        is_table = hasattr(self.x, "columns") and len(self.x) == rows and not schema.window
+        frame = arrays.as_fitted(self.x, schema.columns).iloc[places] if is_table else None
+        if not labelled:
+            return Drawn(x, None, frame)
+        if not (present := samples.has_label(y)).any():
+            log.warning("The labels are empty")
+            return Drawn(x, None, frame)
+        if not present.all():
+            log.warning(f"Left out {(~present).sum():,} sample(s) without a label")
+        return Drawn(x, y, frame).take(present)
 
 
 def _with_names(schema: Schema, names: Sequence[str]) -> Schema:

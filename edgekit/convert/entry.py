@@ -2,18 +2,32 @@
 
 from collections.abc import Sequence
 
-from edgekit.convert import gate, ir, tflite_forms
+from edgekit.convert import ir, per_member, tflite_forms
+from edgekit.convert.gate import evidence
 from edgekit.convert.options import Options
 from edgekit.convert.subject import Subject
 from edgekit.convert.workshop import Workshop
 from edgekit.errors import EdgekitError, UnsupportedError
 from edgekit.formats.bundle import MICRO_PRECISIONS
 
+SHRINK_TO = (0.8, 0.6, 0.45, 0.3, 0.2, 0.1, 0.05)  # shares of the trees
+_FORMS = 12  # approximate ones of a network, at most: three native, and on LiteRT seven or those with remedies
+_FLOAT_FORMS = 3  # which are approximate too, once a network is fine-tuned
+
+
+def most_candidates(subject: Subject, options: Options) -> int:
+    """That may be approximate, and so may pass by luck."""
+    count = _FORMS if subject.networks else 0
+    count += _FLOAT_FORMS if options.prune or options.qat else 0
+    count += per_member.MOST_RUNGS if len(subject.networks) > 1 else 0
+    return max(count + (len(SHRINK_TO) if options.shrink else 0), 1)
+
 
 def _too_weak(subject: Subject, options: Options) -> str:
-    return (
-        "no --data was given" if subject.synthetic else gate.too_weak(subject.pipeline.task, subject.expected, options)
-    )
+    if subject.synthetic:
+        return "no --data was given"
+    expected = subject.expected[subject.distinct]
+    return evidence.too_weak(subject.pipeline.task, expected, options, most_candidates(subject, options))
 
 
 def require_data(subject: Subject, options: Options, choice: str) -> None:

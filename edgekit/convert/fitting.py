@@ -37,7 +37,7 @@ def fitted(subject: Subject, trial: Trial, options: Options, shop: Workshop) -> 
         core = Core(image, level, context, subject.pipeline.schema.size, subject.pipeline.task.size)
         instructions = core.instructions(subject.evidence.check[0], shop.compiler)
         ram += core.stack_bytes
-        trial = trial.having(latency_us=from_instructions(shop.device, instructions))
+        trial = trial.having(cost=instructions, latency_us=from_instructions(shop.device, instructions))
     rejected = trial.candidate.rejected or _shortfall(flash, ram, options, shop)
     trial = replace(trial, too_large=trial.passed and bool(rejected))
     return trial.having(size_bytes=flash, compressed_bytes=None, ram_bytes=ram, rejected=rejected)

@@ -12,9 +12,8 @@ from edgekit.convert.data import Data
 from edgekit.convert.ir import Member, Pipeline
 from edgekit.convert.loading import is_network
 from edgekit.errors import EdgekitError, InputError, listing
-from edgekit.formats.preprocessing import Preprocessing
 from edgekit.formats.schema import Column, Schema, Shape, Task
-from edgekit.sources import chain, networks
+from edgekit.sources import chain, keras2, networks, sklearn_trees
 from edgekit.sources.original import Original
 from edgekit.sources.tflite_model import TfliteModel
 from edgekit.sources.transformers import Vocabulary, kind_of
@@ -28,12 +27,16 @@ def originals(models: Sequence[Any], preprocess: Any, head: Any) -> list[Origina
     if len({isinstance(model, TfliteModel) for model in models if is_network(model)}) > 1:
         raise EdgekitError("the networks of a vote must be all Keras models or all .tflite files")
     front = chain.steps_of(*preprocess if isinstance(preprocess, list | tuple) else [preprocess])
-    return [
-        Original(front, model, chain.steps_of(head))
-        if is_network(model)
-        else Original((), None, chain.steps_of(*front, model))
-        for model in models
-    ]
+    return [_original(front, model, head) for model in models]
+
+
+def _original(front: list[Any], model: Any, head: Any) -> Original:
+    if not is_network(model):
+        return Original(head=[sklearn_trees.corrected(step) for step in chain.steps_of(*front, model)])
+    steps = [sklearn_trees.corrected(step) for step in chain.steps_of(head)]
+    if networks.is_keras2(model):
+        return Original(front, keras2.in_keras3(model), steps, keras2=model)
+    return Original(front, model, steps)
 
 
 def _network_shapes(original: Original, width: int | None, data: Data | None) -> list[Shape]:
@@ -101,9 +104,7 @@ def _columns(sources: Sequence[Original], members: Sequence[Member], vocabulary:
     found = {tuple(names) for s in sources if (names := chain.input_names(s.head if s.network is None else s.front))}
     if len(found) > 1:
         raise EdgekitError("the members of a vote must have the same columns, in the same order")
-    fronts: list[Preprocessing | None] = [
-        m.head.preprocessing if m.head and not m.graph else m.preprocessing for m in members
-    ]
+    fronts = [member.front for member in members]
     width = max((front.width for front in fronts if front), default=0)
     used = {i for front in fronts for i in ((f.source for f in front.features) if front else range(width))}
     if not (found or vocabulary.categories or len(used) < width):

@@ -7,9 +7,12 @@ from typing import Literal
 
 import numpy as np
 
-from edgekit.formats.preprocessing import Preprocessing
+from edgekit.convert.row_types import RowTypes
+from edgekit.formats.preprocessing import Preprocessing, TypeRule
 from edgekit.formats.schema import Schema, Shape, Task, Vote
 from edgekit.sources.chain import Head
+
+_WORK_OF_A_VALUE, _WORK_OF_A_TREE, _WORK_OF_AN_UNKNOWN_VALUE = 20, 400, 5000  # multiply-adds that take as long
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +23,7 @@ class Tensor:
     shape: Shape
     scale: float | None = None
     zero: int = 0
+    limits: tuple[float, ...] = ()  # of a calibrated network's input: a sample beyond them gets no answer
 
     @property
     def dtype(self) -> Literal["float32", "int8"]:
@@ -266,6 +270,18 @@ class Member:
     head: Head | None = None
     name: str = ""  # in a vote
 
+    @property
+    def front(self) -> Preprocessing | None:
+        """The preprocessing that reads raw rows."""
+        return self.head.preprocessing if self.head and not self.graph else self.preprocessing
+
+    @property
+    def work(self) -> int:
+        """A network without known nodes is taken to be large for its input."""
+        guess = _WORK_OF_AN_UNKNOWN_VALUE * sum(x.size for x in self.graph.inputs) if self.graph else 0
+        network = self.graph.multiply_adds if self.graph and self.graph.nodes is not None else guess
+        return network + (_WORK_OF_A_TREE * len(self.head.trees.roots) if self.head else 0)
+
 
 @dataclass(frozen=True)
 class Pipeline:
@@ -273,6 +289,7 @@ class Pipeline:
     task: Task
     members: tuple[Member, ...]
     vote: Vote = field(default_factory=Vote)
+    row_types: RowTypes | None = None  # of the user's rows; None is float64
 
     @property
     def graphs(self) -> list[Graph]:
@@ -282,11 +299,20 @@ class Pipeline:
     def heads(self) -> list[Head]:
         return [member.head for member in self.members if member.head]
 
+    @property
+    def type_rules(self) -> tuple[TypeRule, ...]:
+        return tuple(dict.fromkeys(rule for m in self.members if m.front for rule in m.front.type_rules))
+
+    @property
+    def work(self) -> int:
+        """Of one sample, roughly, in multiply-adds."""
+        return sum(member.work for member in self.members) + _WORK_OF_A_VALUE * self.schema.size
+
     def describe(self) -> tuple[str, ...]:
         stages = []
         for member in self.members:
             parts = []
-            front = member.preprocessing or (member.head.preprocessing if member.head and not member.graph else None)
+            front = member.front
             steps = (step for feature in front.features for step in feature.steps) if front else ()
             if front and any(not step.operation.startswith(("to_", "require_")) for step in steps):
                 parts.append(f"preprocessing ({front.width} columns to {len(front.features)} features)")

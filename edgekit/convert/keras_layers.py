@@ -14,6 +14,7 @@ from edgekit.convert.ir import Graph, Node, Tensor
 from edgekit.convert.passes import fuse
 from edgekit.errors import UnsupportedError
 from edgekit.formats.schema import Shape
+from edgekit.sources.keras2 import hard_sigmoid
 from edgekit.sources.networks import functional
 
 _DEFAULT_ALPHA = {"leaky_relu": 0.2, "elu": 1.0}
@@ -46,7 +47,8 @@ def _need(condition: bool, otherwise: str) -> None:
 
 def _activation_kind(function: Any) -> str:
     name = getattr(function, "__name__", type(function).__name__)
-    _need(name in ir.ACTIVATIONS and function.__module__.startswith("keras."), f"the activation {name}")
+    is_builtin = name in ir.ACTIVATIONS and (function.__module__.startswith("keras.") or function is hard_sigmoid())
+    _need(is_builtin, f"the activation {name}")
     return name
 
 

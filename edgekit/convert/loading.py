@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -9,6 +11,7 @@ from typing import Any
 from edgekit.errors import EdgekitError, gist, listing
 from edgekit.formats.limits import check_size
 from edgekit.quiet import import_keras
+from edgekit.sources import keras2
 from edgekit.sources.networks import mixed_precision_layers
 from edgekit.sources.tflite_model import TfliteModel
 
@@ -32,10 +35,7 @@ def is_path(source: object) -> bool:
 
 
 def is_keras(source: object) -> bool:
-    libraries = {kind.__module__.partition(".")[0] for kind in type(source).__mro__}
-    if "tf_keras" in libraries:
-        raise EdgekitError("this is a Keras 2 (tf_keras) model; save it as .h5 and convert that file")
-    return "keras" in libraries
+    return any(kind.__module__.partition(".")[0] in ("keras", "tf_keras") for kind in type(source).__mro__)
 
 
 def is_network(source: object) -> bool:
@@ -50,12 +50,17 @@ def holds_keras(source: Any) -> bool:
 
 
 def _keras(path: Path, trusted: bool) -> Any:
+    old = keras2.architecture(path)
+    if old and not trusted and (part := keras2.unsafe_part(old)):
+        raise EdgekitError(f"{path} has a part of the kind {part!r}, whose code would run on loading; {_TRUST}")
     try:
+        if old:
+            return keras2.load(path, trusted)
         model = import_keras().models.load_model(path, compile=False, safe_mode=not trusted)
     except (TypeError, ValueError) as error:
         if "safe_mode" in str(error):
             raise EdgekitError(f"{path} has a Lambda layer, whose code would run on loading; {_TRUST}") from None
-        if "Could not locate" in str(error) or "Unknown layer" in str(error):
+        if "Could not locate" in str(error) or re.search("Unknown (layer|activation)", str(error)):
             raise EdgekitError(
                 f"{path} has a custom layer or function; load it in Python and pass the model to "
                 "edgekit.convert.convert()"
@@ -108,6 +113,15 @@ _LOADERS: dict[str, Callable[[Path, bool], Any]] = {
 }
 
 
+def _other_release(caught: list[warnings.WarningMessage]) -> str:
+    """What scikit-learn warned of while it read an object that another release had saved."""
+    for warning in caught:
+        if saved := getattr(warning.message, "original_sklearn_version", None):
+            current = warning.message.current_sklearn_version  # type: ignore[union-attr]
+            return f"scikit-learn {saved} saved it, and {current} is installed; fit or save it again with {current}"
+    return ""
+
+
 def load_object(source: Any, trusted: bool) -> Any:
     """The object in a file; anything that is not a path is already one."""
     if not is_path(source):
@@ -117,10 +131,16 @@ def load_object(source: Any, trusted: bool) -> Any:
         raise EdgekitError(f"{path} does not exist")
     if path.suffix.lower() not in _LOADERS:
         raise EdgekitError(f"{path}: a model is a run folder or a file ending in {listing(_LOADERS)}")
-    try:
-        check_size(path, "a model")
-        return _LOADERS[path.suffix.lower()](path, trusted)
-    except (EdgekitError, ImportError):
-        raise
-    except Exception as error:  # each library has its own exceptions for a damaged file
-        raise EdgekitError(f"{path} cannot be read as a {path.suffix} model: {gist(error)}") from error
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        try:
+            check_size(path, "a model")
+            return _LOADERS[path.suffix.lower()](path, trusted)
+        except EdgekitError:
+            raise
+        except Exception as error:  # each library has its own exceptions for a damaged file
+            if versions := _other_release(caught):
+                raise EdgekitError(f"{path} cannot be read: {versions}") from error
+            if isinstance(error, ImportError):
+                raise
+            raise EdgekitError(f"{path} cannot be read as a {path.suffix} model: {gist(error)}") from error

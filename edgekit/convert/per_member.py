@@ -1,11 +1,11 @@
 """Give each network of a vote a precision of its own."""
 
-import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from edgekit.convert import cost, ir
 from edgekit.convert.subject import Subject
 from edgekit.convert.workshop import Workshop
 from edgekit.edge_runtime import litert
@@ -15,7 +15,7 @@ from edgekit.quiet import muted
 from edgekit.sources import networks
 
 _SAMPLES = 24
-_MOST_RUNGS = 8
+MOST_RUNGS = 8
 
 
 @dataclass(frozen=True)
@@ -31,25 +31,29 @@ def _felt(outputs: np.ndarray, is_probability: bool) -> np.ndarray:
 
 
 def _forms(
-    network: object, samples: list[np.ndarray], tflites: Sequence[Tflite], by_size: bool, shop: Workshop
+    network: object,
+    graph: ir.Graph,
+    samples: list[np.ndarray],
+    tflites: Sequence[Tflite],
+    by_size: bool,
+    shop: Workshop,
 ) -> list[_Form]:
     expected = networks.answers(network, samples)
     is_probability = all(0 <= y.min() <= y.max() <= 1 for y in expected)
     inputs, outputs = ([np.empty_like(x[:1]) for x in end] for end in (samples, expected))
     forms, wanted = [], _felt(join(expected), is_probability)
     for tflite in tflites:
-        content, found, times = (shop.folder / tflite.path).read_bytes(), [], []
+        content, found = shop.read(tflite.path), []
         with muted():
             invoke = litert.bind(tflite, content, inputs, outputs, 1)
         for sample in zip(*samples, strict=True):
             for buffer, x in zip(inputs, sample, strict=True):
                 buffer[...] = x
-            start = time.perf_counter()
             invoke()
-            times.append(time.perf_counter() - start)
             found.append(join(outputs).copy())
         error = np.mean((_felt(np.concatenate(found), is_probability) - wanted) ** 2) / (wanted.var() + 1e-20)
-        forms.append(_Form(tflite, len(content) if by_size else float(np.median(times)), float(np.sqrt(error))))
+        price = len(content) if by_size else cost.of_file(tflite, content, cost.steps_of(graph), shop.device)
+        forms.append(_Form(tflite, price, float(np.sqrt(error))))
     return forms
 
 
@@ -65,12 +69,12 @@ def ladder(
     The order comes from the calibration samples alone, so the gate still judges on data that chose nothing.
     """
     members = [
-        _forms(network, [x[:_SAMPLES] for x in own], tflites, objective == "size", shop)
-        for network, own, tflites in zip(subject.networks, samples, offers, strict=True)
+        _forms(network, graph, [x[:_SAMPLES] for x in own], tflites, objective == "size", shop)
+        for network, graph, own, tflites in zip(subject.networks, subject.pipeline.graphs, samples, offers, strict=True)
     ]
     rung = [min(forms, key=lambda form: form.cost) for forms in members]
     slight = 0.01 * sum(form.cost for form in rung)  # below this, a cost is no reason to prefer a step
-    for _ in range(_MOST_RUNGS):
+    for _ in range(MOST_RUNGS):
         yield [form.tflite for form in rung]
         steps = [
             ((now.error - form.error) / (form.cost - now.cost + slight), i, form)

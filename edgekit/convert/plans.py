@@ -1,15 +1,13 @@
 """How each kind of candidate is built."""
 
 import functools
-import math
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor, Future
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
-from edgekit.convert import tflite_forms, tflite_layers
+from edgekit.convert import cost, tflite_forms, tflite_layers
+from edgekit.convert.calibration import calibrations
 from edgekit.convert.emit.program import Source
 from edgekit.convert.ir import Pipeline
 from edgekit.convert.subject import Subject
@@ -19,14 +17,11 @@ from edgekit.convert.workshop import Workshop, with_tflites
 from edgekit.errors import EdgekitError, UnsupportedError, gist
 from edgekit.formats import tflite_file
 from edgekit.formats.bundle import Candidate, Program, Tflite
-from edgekit.formats.schema import split
 
 # Native integer kernels take int16 or int8 weights, and 16-bit inputs (or `bytes`) that are scaled for each sample.
 _NATIVE_WEIGHTS = {"float32": "float32", "int16": "int16", "int8": "int8", "dynamic": "int8"}
 _SCHEMES = {"float32": "", "int16": "w16a16", "int8": "w8a16", "bytes": "w8a8"}
 _BYTES_PAY = 10_000  # multiply-adds
-_CALIBRATION_SAMPLES = (48, 300)
-_CALIBRATION_WORK = 300 * 10**9  # multiply-adds, beyond which a large network gets fewer samples
 Built = tuple[Source, Program]
 
 
@@ -43,7 +38,8 @@ def native(pipeline: Pipeline, precision: str, emitter: str, shop: Workshop, poo
     for weights in kinds:
         variant = "integer" if integer else _SCHEMES[weights] if pipeline.graphs else emitter
         built = pool.submit(_build, pipeline, weights, emitter, shop)
-        yield Plan(Candidate("native", precision, variant), built.result, exact=weights == "float32")
+        cycles = None if shop.compact else cost.native(pipeline, weights, shop.device)
+        yield Plan(Candidate("native", precision, variant, cost=cycles), built.result, exact=weights == "float32")
 
 
 def fewer_trees(pipeline: Pipeline, share: float, like: Candidate, shop: Workshop) -> Plan:
@@ -61,7 +57,7 @@ def integer(pipeline: Pipeline, int8: Plan, emitter: str, shop: Workshop) -> Pla
         networks, members = iter(int8.build()[1].networks), []
         for member in pipeline.members:
             if member.graph and (tflite := next(networks).tflite):
-                graph = tflite_layers.lower((shop.folder / tflite.path).read_bytes(), tflite)
+                graph = tflite_layers.lower(shop.read(tflite.path), tflite)
                 if graph.obstacle:
                     raise UnsupportedError(graph.obstacle)
                 member = replace(member, graph=graph)
@@ -82,15 +78,14 @@ class Litert:
         self._shapes = [[tensor.shape for tensor in graph.inputs] for graph in subject.pipeline.graphs]
         self._stem = "tuned_network" if subject.changes else "network"
         self._jobs: dict[str, Future[Tflite]] = {}
-        traced = shop.open(subject.pipeline, self._program, None).runner.trace(subject.evidence.calibration)
-        self.samples = []
-        for i, ((inputs, _), graph) in enumerate(zip(traced, subject.pipeline.graphs, strict=True)):
-            count = np.clip(_CALIBRATION_WORK // (graph.multiply_adds + 1), *_CALIBRATION_SAMPLES)
-            self.samples.append(split(inputs[:: math.ceil(len(inputs) / count)], self._shapes[i]))
-            np.savez(self._calibration(i), *self.samples[i])
+        self.calibrations = calibrations(subject)
 
-    def _calibration(self, network: int) -> Path:
-        return self._shop.folder / f"{self._stem}_{network}_calibration.npz"
+    def _converted(self, network: int, source: Path, recurrence: str, method: str, name: str) -> Tflite:
+        samples, limits = self.calibrations[network].samples, self.calibrations[network].limits
+        calibrated = method in tflite_forms.INTEGER or REFINEMENTS.get(method) in ("int8", "mixed")
+        samples = samples if calibrated or method in REFINEMENTS else [x[:1] for x in samples]
+        tflite = self._converter.convert(source, recurrence, method, samples, self._shop.folder / name)
+        return replace(tflite, limits=limits) if calibrated else tflite
 
     def _job(self, network: int, precision: str, form: tflite_forms.Form) -> Future[Tflite]:
         saved = self._shop.folder / f"{self._stem}_{network}_{form.recurrence}_{form.integer}"
@@ -105,8 +100,7 @@ class Litert:
             try:
                 if not saved.exists():
                     tflite_forms.save(self._subject.networks[network], self._shapes[network], form, saved)
-                arguments = (saved, form.recurrence, precision, self._calibration(network), self._shop.folder / name)
-                self._jobs[name] = self._queue.submit(self._converter.convert, *arguments)
+                self._jobs[name] = self._queue.submit(self._converted, network, saved, form.recurrence, precision, name)
             except Exception as error:  # tracing runs the user's layers, which may raise anything
                 self._jobs[name] = Future()
                 self._jobs[name].set_exception(EdgekitError(f"TensorFlow cannot trace this form: {gist(error)}"))
@@ -122,7 +116,7 @@ class Litert:
             yield from self._as_given()
             return
         pairs = zip(self._subject.networks, self._shapes, strict=True)
-        offers = [tflite_forms.variants(network, shapes, precisions) for network, shapes in pairs]
+        offers = [tflite_forms.variants(network, shapes, precisions, self._shop.compact) for network, shapes in pairs]
         wanted = dict.fromkeys((p, form.recurrence) for own in offers for p, form in own)
         any_recurrent = any(recurrence for _, recurrence in wanted)
         for precision, recurrence in wanted:
@@ -145,8 +139,7 @@ class Litert:
 
         def refine(network: int, plain: Future[Tflite]) -> Tflite:
             source, target = plain.result().path, f"{self._stem}_{network}_int8_{stage}.tflite"
-            folder = self._shop.folder
-            return self._converter.convert(folder / source, "", stage, self._calibration(network), folder / target)
+            return self._converted(network, self._shop.folder / source, "", stage, target)
 
         jobs = [self._queue.submit(refine, i, self._job(i, "float32", form)) for i, (form,) in enumerate(forms)]
         return Plan(Candidate("litert", "int8", stage), functools.partial(self._built, jobs), exact=False)

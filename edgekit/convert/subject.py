@@ -1,34 +1,36 @@
 """What is being converted: the pipeline, its networks, and the source's answers on check data."""
 
+import functools
 import logging
-import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from edgekit.convert import importing, keras_layers
-from edgekit.convert.class_names import name_classes
-from edgekit.convert.data import Data, divide
+from edgekit.convert import importing, keras_layers, tasks
+from edgekit.convert.data import Data, Drawn, divide
+from edgekit.convert.gate.evidence import disjoint_windows, distinct
 from edgekit.convert.ir import Member, Pipeline
 from edgekit.convert.loading import load_object
 from edgekit.convert.options import Options
-from edgekit.convert.probes import probe_rows
+from edgekit.convert.row_types import RowTypes, likely_types
+from edgekit.convert.synthetic import synthetic_samples
 from edgekit.convert.workshop import Workshop
+from edgekit.edge_runtime.model import Model
 from edgekit.errors import EdgekitError, InputError, gist
+from edgekit.formats.arrays import narrow_columns
 from edgekit.formats.run_folder import DATA_FILE, RUN, Evidence, Trace
-from edgekit.formats.schema import Label, join
+from edgekit.formats.schema import Label
 from edgekit.formats.trees import Ensemble
 from edgekit.sources.chain import Head
 from edgekit.sources.networks import declared_shapes
-from edgekit.sources.original import Original
+from edgekit.sources.original import Oracle, Original, Samples
+from edgekit.sources.stored import Stored
 from edgekit.sources.tflite_model import TfliteModel
 
 log = logging.getLogger(__name__)
-_RANDOM_VALUES = 5_000_000
-_TREE_COST = 400  # multiply-adds that take as long as walking one tree
 
 
 @dataclass(frozen=True)
@@ -36,10 +38,14 @@ class Subject:
     pipeline: Pipeline
     networks: Sequence[Any]  # the Keras model of each graph
     evidence: Evidence
+    samples: Samples  # the check samples, in the user's own form
+    oracles: Sequence[Oracle]  # of each member
+    screen: Model  # the pipeline without its networks, which tells what it refuses
     check_data: str  # what the check samples are
+    photographs: int | None = None  # behind check samples that are images
     synthetic: bool = False
-    originals: Sequence[Original] = ()  # a run folder has only their recorded answers
     changes: str = ""  # how the networks were fine-tuned away from the source
+    notes: tuple[str, ...] = ()
 
     @property
     def is_tflite(self) -> bool:
@@ -54,30 +60,60 @@ class Subject:
     def expected(self) -> np.ndarray:
         return self.pipeline.vote.shares([trace.outputs for trace in self.evidence.traces])
 
+    @functools.cached_property
+    def distinct(self) -> np.ndarray:
+        """Which check samples are evidence of their own: no repeat of another, nor of one that calibrates."""
+        return distinct(self.evidence.check, self.evidence.calibration if self.networks else None)
 
-def _cheapest_first(subject: Subject) -> Subject:
-    """The order in which a vote is most likely to stop soon. A network of unknown cost goes last."""
-    pipeline, networks = subject.pipeline, iter(subject.networks)
-    own = [next(networks) if member.graph else None for member in pipeline.members]
-    costs = [
-        (m.graph.multiply_adds or math.inf if m.graph else 0) + (_TREE_COST * len(m.head.trees.roots) if m.head else 0)
-        for m in pipeline.members
-    ]
+    @property
+    def groups(self) -> int | None:
+        """How many independent ones are behind the distinct check samples, where that is another number."""
+        schema = self.pipeline.schema
+        windowed = (schema.window or 1) > 1 and not self.synthetic
+        return disjoint_windows(self.evidence.check[self.distinct], schema) if windowed else self.photographs
+
+    def refuses(self, rows: np.ndarray) -> np.ndarray:
+        return self.screen.runner.run(rows, narrow=self.samples.narrow)[1]
+
+    def traces(self, samples: Samples) -> tuple[Trace, ...]:
+        return _traces(self.oracles, self.pipeline, samples)
+
+
+def _traces(oracles: Sequence[Oracle], pipeline: Pipeline, samples: Samples) -> tuple[Trace, ...]:
+    try:
+        shapes = ([tensor.shape for tensor in m.graph.inputs] if m.graph else [] for m in pipeline.members)
+        return tuple(oracle.answer(samples, pipeline.schema, own) for oracle, own in zip(oracles, shapes, strict=True))
+    except (ValueError, TypeError) as error:
+        raise InputError(f"the source model cannot run on the data: {gist(error)}") from error
+
+
+def _screen(pipeline: Pipeline, shop: Workshop) -> Model:
+    return shop.open(pipeline, shop.build(shop.emit(pipeline, None, "packed")), None if pipeline.graphs else "native")
+
+
+def _cheapest_first(pipeline: Pipeline) -> tuple[Pipeline, Callable[[Sequence[Any]], tuple[Any, ...]]]:
+    """In the order in which a vote is most likely to stop soon, and a function that puts other lists into it."""
+    order = np.argsort([member.work for member in pipeline.members], kind="stable")
 
     def ordered(items: Sequence[Any]) -> tuple[Any, ...]:
-        return tuple(items[i] for i in np.argsort(costs, kind="stable")) if items else ()
+        return tuple(items[i] for i in order) if items else ()
 
     vote = replace(pipeline.vote, weights=ordered(pipeline.vote.weights))
-    return replace(
-        subject,
-        pipeline=replace(pipeline, members=ordered(pipeline.members), vote=vote),
-        networks=[network for network in ordered(own) if network is not None],
-        evidence=replace(subject.evidence, traces=ordered(subject.evidence.traces)),
-        originals=ordered(subject.originals),
-    )
+    return replace(pipeline, members=ordered(pipeline.members), vote=vote), ordered
 
 
-def from_run_folder(path: Path) -> Subject:
+def _with_row_types(pipeline: Pipeline, rows: np.ndarray | None, narrow: np.ndarray | None = None) -> Pipeline:
+    """Only trees on raw rows need them."""
+    heads = [member.head for member in pipeline.members if member.head and not member.graph]
+    if not heads:
+        return pipeline
+    if rows is None:
+        return replace(pipeline, row_types=likely_types(heads[0]))
+    narrow = np.full(rows.shape[1], rows.dtype == np.float32) if narrow is None else narrow
+    return replace(pipeline, row_types=RowTypes(narrow, rows))
+
+
+def from_run_folder(path: Path, shop: Workshop) -> Subject:
     run = RUN.open(path)
     stored = run.record.pipeline
     if stored is None:
@@ -87,87 +123,95 @@ def from_run_folder(path: Path) -> Subject:
                 f"{path} holds only a global model; fit it to a user: edgekit train stress FILE --from {path}"
             )
         raise EdgekitError(f"{path} holds several pipelines; convert one of them:\n  {parts}")
-    members, networks = [], []
+    members, oracles = [], []
     for own in stored.members:
-        graph = head = None
+        network = graph = head = None
         if own.network:
-            networks.append(load_object(run.file(own.network), trusted=False))
-            shapes: Any = declared_shapes(networks[-1])
-            graph = keras_layers.lower(networks[-1], shapes, [y.shape[1:] for y in networks[-1].outputs])
+            network = load_object(run.file(own.network), trusted=False)
+            shapes: Any = declared_shapes(network)
+            graph = keras_layers.lower(network, shapes, [y.shape[1:] for y in network.outputs])
         if own.trees and own.head_preprocessing:
             head = Head(own.head_preprocessing, Ensemble.load(run.file(own.trees)))
         members.append(Member(own.preprocessing, graph, head, own.name))
+        oracles.append(Stored(own.preprocessing, network, head))
     evidence = Evidence.load(run.file(DATA_FILE), len(members))
-    pipeline = Pipeline(stored.schema, stored.task, tuple(members), stored.vote)
-    return _cheapest_first(Subject(pipeline, networks, evidence, stored.check_data))
+    pipeline, ordered = _cheapest_first(Pipeline(stored.schema, stored.task, tuple(members), stored.vote))
+    pipeline = _with_row_types(pipeline, evidence.check)
+    return Subject(
+        pipeline=pipeline,
+        networks=[oracle.network for oracle in ordered(oracles) if oracle.network is not None],
+        evidence=replace(evidence, traces=ordered(evidence.traces)),
+        samples=Samples(evidence.check),
+        oracles=ordered(oracles),
+        screen=_screen(pipeline, shop),
+        check_data=stored.check_data,
+        photographs=stored.check_groups,
+    )
 
 
-def synthetic_samples(pipeline: Pipeline) -> np.ndarray:
-    schema, first = pipeline.schema, pipeline.members[0]
-    count = max(8, min(1000, _RANDOM_VALUES // schema.size))
-    if first.head and not first.graph:
-        return probe_rows(first.head.preprocessing, first.head.trees, count)
-    if first.preprocessing:
-        rows = count * schema.size // first.preprocessing.width
-        return probe_rows(first.preprocessing, None, rows).reshape(count, -1)
-    generator = np.random.default_rng(0)
-    if schema.image:
-        return generator.uniform(0, 255, (count, schema.size)).astype(np.float32)
-    if schema.quantization:  # from faint to loud, since loud inputs alone would saturate the outputs
-        noise = [
-            generator.normal(size=(count, math.prod(shape))) * generator.uniform(2, 50, (count, 1))
-            for shape in schema.shapes
-        ]
-        scaled = zip(noise, schema.quantization, strict=True)
-        return join(
-            [(np.clip(np.rint(x) + zero / 2, -128, 127).round() - zero) * scale for x, (scale, zero) in scaled]
-        ).astype(np.float32)
-    return generator.standard_normal((count, schema.size), np.float32)
-
-
-def _accepted(pipeline: Pipeline, x: np.ndarray, shop: Workshop, report: bool) -> np.ndarray:
+def _accepted(screen: Model, drawn: Drawn, narrow: np.ndarray | None, report: bool) -> Drawn:
     """The source raises on, or the converter crashes on, a sample with an infinity; such samples are left out."""
-    model = shop.open(pipeline, shop.build(shop.emit(pipeline, None, "packed")), None if pipeline.graphs else "native")
-    _, refused = model.runner.run(x)
+    _, refused = screen.runner.run(drawn.x, narrow=narrow)
     if refused.any():
-        why = model.refusal(x[refused.argmax()])
+        why = screen.refusal(drawn.x[refused.argmax()])
         if refused.all():
             raise InputError(f"the model has no answer for any sample of the data: {why}")
         if report:
             log.warning(f"Left out {refused.sum():,} sample(s) that the model has no answer for, such as: {why}")
-    return ~refused
+    return drawn.take(~refused)
 
 
-def _traces(sources: Sequence[Original], pipeline: Pipeline, rows: np.ndarray) -> tuple[Trace, ...]:
-    try:
-        shapes = ([tensor.shape for tensor in m.graph.inputs] if m.graph else [] for m in pipeline.members)
-        return tuple(s.trace(rows, pipeline.schema, own) for s, own in zip(sources, shapes, strict=True))
-    except (ValueError, TypeError) as error:
-        raise InputError(f"the source model cannot run on the data: {gist(error)}") from error
+def _divided(drawn: Drawn, options: Options) -> tuple[np.ndarray, Drawn]:
+    """The calibration samples, and the rest."""
+    firsts = np.flatnonzero(distinct(drawn.x))
+    calibrates = np.zeros(len(drawn.x), bool)
+    calibrates[firsts[: divide(len(firsts), options.min_check_samples, bool(options.prune or options.qat))]] = True
+    return drawn.x[calibrates], drawn if calibrates.all() else drawn.take(~calibrates)
+
+
+def _with_mirrored(images: Drawn, count: int, shape: tuple[int, ...]) -> Drawn:
+    mirrored = images.x[:count].reshape(count, *shape)[:, :, ::-1].reshape(count, -1)
+    labels = None if images.y is None else np.concatenate([images.y, images.y[:count]])
+    return Drawn(np.concatenate([images.x, mirrored]), labels)
 
 
 def from_objects(
     sources: Sequence[Original], data: Data | None, classes: Sequence[Label] | None, options: Options, shop: Workshop
 ) -> Subject:
-    pipeline = importing.lower(sources, data)
-    x, y = data.read(pipeline.schema) if data else (synthetic_samples(pipeline), None)
-    accepted = _accepted(pipeline, x, shop, report=bool(data))
-    if not accepted.all():
-        x, y = x[accepted], None if y is None else y[accepted]
-    needed = options.min_check_samples
-    cut = divide(len(x), needed, tuning=bool(options.prune or options.qat)) if pipeline.graphs else 0
-    calibration, check, y = x[:cut], x[cut:] if len(x) > cut else x, y if y is None or len(x) == cut else y[cut:]
-    check_data = "samples of the given data" if data else "synthetic samples"
-    if data and data.is_images and len(check) < needed <= 2 * len(check):
-        mirrored = check[: needed - len(check)].reshape(-1, *pipeline.schema.shapes[0])[:, :, ::-1]
-        check_data = f"images, {len(mirrored)} of them mirrored copies"
-        y = None if y is None else np.concatenate([y, y[: len(mirrored)]])
-        check = np.concatenate([check, mirrored.reshape(len(mirrored), -1)])
+    pipeline, ordered = _cheapest_first(importing.lower(sources, data))
+    sources, schema = ordered(sources), pipeline.schema
+    drawn = data.read(schema) if data else Drawn(synthetic_samples(pipeline))
+    narrow = narrow_columns(drawn.frame, schema.columns, pipeline.type_rules)
+    pipeline = _with_row_types(pipeline, drawn.x if data else None, narrow)
+    if not data and pipeline.row_types and pipeline.row_types.narrow.all():
+        drawn = Drawn(drawn.x.astype(np.float32))
+    screen = _screen(pipeline, shop)
+    drawn = _accepted(screen, drawn, narrow, report=bool(data))
+    calibration, check = _divided(drawn, options) if pipeline.graphs else (drawn.x[:0], drawn)
 
-    traces, task = _traces(sources, pipeline, check), pipeline.task
-    if classes or not pipeline.heads:
-        task = name_classes(task, pipeline.vote.shares([trace.outputs for trace in traces]), y, classes)
-    truth = task.truth(y) if y is not None and task.classes else None
-    networks = [source.network for source in sources if source.network is not None]
-    evidence = Evidence(calibration, check, truth, traces)
-    return _cheapest_first(Subject(replace(pipeline, task=task), networks, evidence, check_data, not data, sources))
+    check_data, photographs = "samples of the given data" if data else "synthetic samples", None
+    if data and data.is_images:
+        photographs = int(distinct(check.x, calibration).sum())
+        if 0 < (lacking := options.min_check_samples - photographs) <= photographs:
+            count = min(2 * lacking, len(check.x))  # some are repeats, and some will be near-ties
+            check, check_data = (
+                _with_mirrored(check, count, schema.shapes[0]),
+                f"images, {count} of them mirrored copies",
+            )
+
+    samples = Samples(check.x, narrow, check.frame)
+    traces = _traces(sources, pipeline, samples)
+    outputs = pipeline.vote.shares([trace.outputs for trace in traces])
+    settled = tasks.settle(pipeline, outputs, check.y, classes, options)
+    return Subject(
+        pipeline=replace(pipeline, task=settled.task),
+        networks=[source.network for source in sources if source.network is not None],
+        evidence=Evidence(calibration, check.x, settled.truth, traces),
+        samples=samples,
+        oracles=sources,
+        screen=screen,
+        check_data=check_data,
+        photographs=photographs,
+        synthetic=not data,
+        notes=settled.notes,
+    )

@@ -1,11 +1,15 @@
 """Convert networks to .tflite in a child process, so that a crash costs one candidate."""
 
+import contextlib
 import json
 import os
+import pickle
 import subprocess
 import sys
 import threading
 from pathlib import Path
+
+import numpy as np
 
 import edgekit
 from edgekit.errors import EdgekitError
@@ -20,9 +24,9 @@ class Converter:
     """Jobs run one at a time. The child starts again after a crash."""
 
     def __init__(self) -> None:
-        self._child: subprocess.Popen[str] | None = None
+        self._child: subprocess.Popen[bytes] | None = None
 
-    def start(self) -> subprocess.Popen[str]:
+    def start(self) -> subprocess.Popen[bytes]:
         """Call early: the child takes seconds to import TensorFlow."""
         if self._child is None:
             search = os.pathsep.join([str(Path(edgekit.__file__).parents[1]), *filter(None, sys.path)])
@@ -31,7 +35,6 @@ class Converter:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
-                text=True,
                 env=os.environ | {"PYTHONPATH": search, "CUDA_VISIBLE_DEVICES": ""},
             )
         return self._child
@@ -40,21 +43,26 @@ class Converter:
         child, self._child = self._child, None
         if child:
             child.kill()
-            child.communicate()
+            with contextlib.suppress(OSError, ValueError):  # a job was on its way
+                child.communicate()
 
-    def convert(self, source: Path, form: str, method: str, calibration: Path, target: Path) -> Tflite:
-        """A SavedModel to the precision `method`, or a float .tflite file to that one of the REFINEMENTS."""
+    def convert(self, source: Path, form: str, method: str, samples: list[np.ndarray], target: Path) -> Tflite:
+        """A SavedModel to the precision `method`, or a float .tflite file to that one of the REFINEMENTS.
+
+        The samples are the user's rows, so they go through the pipe and never to the disk.
+        """
         child = self.start()
         assert child.stdin and child.stdout
-        job = {"source": source, "method": method, "calibration": calibration, "target": target}
+        job = {"source": str(source), "method": method, "samples": samples, "target": str(target)}
         watchdog = threading.Timer(_PATIENCE_SECONDS, child.kill)
         watchdog.daemon = True
         watchdog.start()
         try:
-            os.write(child.stdin.fileno(), (json.dumps(job, default=str) + "\n").encode())
+            pickle.dump(job, child.stdin, protocol=5)
+            child.stdin.flush()
             line = child.stdout.readline()
         except (OSError, ValueError):
-            line = ""
+            line = b""
         finally:
             watchdog.cancel()
         if not line:

@@ -19,7 +19,7 @@ from edgekit.quiet import import_keras
 from edgekit.sources import networks
 
 PRECISIONS = ("float32", "float16", "dynamic", "int8", "int16")
-_INTEGER = ("int8", "int16")
+INTEGER = ("int8", "int16")
 _MAX_UNROLLED_STEPS = 200  # over all layers; conversion time and file size grow with each
 
 
@@ -52,18 +52,20 @@ def _steps(layer: Any, otherwise: int) -> int:
     return shape[1] or otherwise
 
 
-def variants(model: Any, shapes: Sequence[Shape], precisions: Sequence[str]) -> list[tuple[str, Form]]:
-    """The (precision, form) pairs that are worth converting."""
+def variants(
+    model: Any, shapes: Sequence[Shape], precisions: Sequence[str], may_fuse: bool = False
+) -> list[tuple[str, Form]]:
+    """The (precision, form) pairs that are worth converting. A fused LSTM keeps its state from call to call."""
     layers = _recurrent_layers(model)
     recurrences: dict[str, Sequence[str]] = {"": PRECISIONS}
     if layers:
         short = sum(_steps(layer, shapes[0][0]) for layer in layers) <= _MAX_UNROLLED_STEPS
-        fused = ("float32", "int8") if _can_fuse(model) else ()
-        only_way = [p for p in _INTEGER if list(precisions) == [p] and p not in fused]
+        fused = ("float32", "int8") if may_fuse and _can_fuse(model) else ()
+        only_way = [p for p in INTEGER if list(precisions) == [p] and p not in fused]
         recurrences = {"unrolled": PRECISIONS if short else only_way, "loop": PRECISIONS[:3], "fused": fused}
     rewritten = bool(layers) or any(map(_is_plain_layer_norm, networks.layers_of(model)))
     return [
-        (precision, Form(recurrence, rewritten and precision in _INTEGER))
+        (precision, Form(recurrence, rewritten and precision in INTEGER))
         for recurrence, offered in recurrences.items()
         for precision in offered
         if precision in precisions

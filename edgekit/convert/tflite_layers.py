@@ -336,7 +336,8 @@ def lower(content: bytes, ours: Tflite | None = None) -> Graph:
         else:
             continue
         operators.remove(op)
-    r.known = {index: r.describe(index, "input") for index in inputs}
+    limits = dict(zip(inputs, ours.limits if ours else (), strict=False))
+    r.known = {index: replace(r.describe(index, "input"), limits=limits.get(index, ())) for index in inputs}
     ends = tuple(r.known[index] for index in inputs)
     try:
         for op in operators:

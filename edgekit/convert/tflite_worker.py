@@ -1,11 +1,11 @@
 """The child process that runs TensorFlow's converter, which can take a whole process down with it.
 
-It reads one JSON job per line and answers each with one JSON line.
+It reads one pickled job after another from its parent and answers each with one JSON line.
 """
 
-import functools
 import json
 import os
+import pickle
 import re
 import sys
 from pathlib import Path
@@ -35,39 +35,37 @@ def _configure(tf: Any, converter: Any, precision: str, calibration: list[np.nda
         )
 
 
-def _samples(calibration: str) -> list[np.ndarray]:
-    with np.load(calibration) as file:
-        return list(file.values())
-
-
-def _written(content: bytes, calibration: str, target: str) -> dict[str, Any]:
+def _written(content: bytes, samples: list[np.ndarray], target: str) -> dict[str, Any]:
     signature = open_interpreter(content).get_signature_runner()
-    signature(**{f"input_{i}": x[:1] for i, x in enumerate(_samples(calibration))})  # LiteRT may crash too
+    signature(**{f"input_{i}": x[:1] for i, x in enumerate(samples)})  # LiteRT may crash too
     Path(target).write_bytes(content)
     ends = {"input": signature.get_input_details(), "output": signature.get_output_details()}
     return {f"{end}s": [int(own[f"{end}_{i}"]["index"]) for i in range(len(own))] for end, own in ends.items()}
 
 
-def _convert(tf: Any, source: str, method: str, calibration: str) -> bytes:
+def _convert(tf: Any, source: str, method: str, samples: list[np.ndarray]) -> bytes:
     converter = tf.lite.TFLiteConverter.from_saved_model(source)
-    _configure(tf, converter, method, _samples(calibration))
+    _configure(tf, converter, method, samples)
     return converter.convert()
 
 
-@functools.cache
-def _stages(source: str, calibration: str) -> Stages:
-    content, arrays = Path(source).read_bytes(), _samples(calibration)
+def _stages(source: str, samples: list[np.ndarray]) -> Stages:
+    content = Path(source).read_bytes()
     interpreter = open_interpreter(content)
     named = interpreter.get_signature_runner().get_input_details()
-    by_index = {named[f"input_{i}"]["index"]: x[:, None] for i, x in enumerate(arrays)}
+    by_index = {named[f"input_{i}"]["index"]: x[:, None] for i, x in enumerate(samples)}
     return Stages(content, list(zip(*(by_index[end["index"]] for end in interpreter.get_input_details()), strict=True)))
 
 
-def _answer(tf: Any, source: str, method: str, calibration: str, target: str) -> dict[str, Any]:
+def _answer(
+    tf: Any, refining: dict[str, Stages], source: str, method: str, samples: list[np.ndarray], target: str
+) -> dict[str, Any]:
     """A SavedModel takes a precision as its `method`, and a float .tflite file one of the refining stages."""
-    refining = source.endswith(".tflite")
-    content = getattr(_stages(source, calibration), method)() if refining else _convert(tf, source, method, calibration)
-    return _written(content, calibration, target)
+    if not source.endswith(".tflite"):
+        return _written(_convert(tf, source, method, samples), samples, target)
+    if source not in refining:
+        refining[source] = _stages(source, samples)
+    return _written(getattr(refining[source], method)(), samples, target)
 
 
 def _reason(error: Exception) -> str:
@@ -81,9 +79,10 @@ def main() -> None:
     os.dup2(2, 1)  # TensorFlow prints
     import tensorflow as tf
 
-    for line in sys.stdin:
+    refining: dict[str, Stages] = {}  # each stage builds on the one before
+    while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
         try:
-            reply = _answer(tf, **json.loads(line))
+            reply = _answer(tf, refining, **pickle.load(sys.stdin.buffer))
         except Exception as error:
             reply = {"error": _reason(error)}
         print(json.dumps(reply), file=replies, flush=True)

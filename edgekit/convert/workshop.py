@@ -1,6 +1,7 @@
 """Compile pipelines in a scratch folder and open what was written."""
 
 import contextlib
+import ctypes
 import functools
 import hashlib
 import zlib
@@ -63,9 +64,14 @@ class Workshop:
         """Candidates share .tflite files, so a heavy one that is only `judged` runs once on each input."""
         heavy = judged and sum(graph.multiply_adds for graph in pipeline.graphs) > _HEAVY
         bind = self._bind_once if heavy else litert.bind
-        runner = Runner(program, engine, self.folder.joinpath, pipeline.task.size, bind=bind)
+        (best, *_), outputs = program.libraries, pipeline.task.size
+        library = ctypes.CDLL(str(self.folder / best.path))
+        runner = Runner(program, engine, library, best.level, self.read, outputs, bind=bind)
         with muted() if engine == "litert" else contextlib.nullcontext():  # LiteRT announces its delegate
             return Model(pipeline.schema, pipeline.task, runner)
+
+    def read(self, name: str) -> bytes:
+        return (self.folder / name).read_bytes()
 
     def _bind_once(
         self, tflite: Tflite, content: bytes, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray], _: int

@@ -11,7 +11,6 @@ from edgekit.formats.bundle import Device
 from edgekit.formats.records import parse
 
 _FOLDER = Path(__file__).parent
-_HOST_MACS_PER_MICROSECOND = 3000 * 16  # a nominal workstation core: 3 GHz, two 8-lane multiply-adds a cycle
 CYCLES_PER_INSTRUCTION = 1.5
 
 
@@ -59,13 +58,6 @@ def levels_for(device: Device) -> list[Level]:
 
 def is_microcontroller(device: Device) -> bool:
     return levels_for(device)[0].microcontroller
-
-
-def from_host_time(device: Device, microseconds: float) -> float:
-    """An estimate: the time on this machine, scaled by the two peak rates."""
-    if not device.mhz or not device.macs_per_cycle:
-        return microseconds
-    return microseconds * _HOST_MACS_PER_MICROSECOND / (device.mhz * device.macs_per_cycle)
 
 
 def from_instructions(device: Device, instructions: int) -> float:

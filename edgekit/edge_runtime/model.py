@@ -3,18 +3,23 @@
 import itertools
 import os
 import threading
+import warnings
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy import ndarray
 
+from edgekit.device_profiles.targets import host_platform
+from edgekit.edge_runtime import self_test
+from edgekit.edge_runtime.libraries import load_library, runnable
 from edgekit.edge_runtime.runner import Runner
 from edgekit.edge_runtime.stream import Stream
 from edgekit.edge_runtime.tuning import preferred_engine
 from edgekit.errors import EdgekitError, InputError, listing
-from edgekit.formats.arrays import flatten
-from edgekit.formats.bundle import BUNDLE, C_INTERFACE
+from edgekit.formats.arrays import flatten, narrow_columns
+from edgekit.formats.bundle import BUNDLE, C_INTERFACE, SELF_TEST_FILE, Engine, Library, Manifest
+from edgekit.formats.folder import Folder
 from edgekit.formats.images import opened
 from edgekit.formats.schema import UNSEEN, Column, Schema, Task, split
 
@@ -29,7 +34,8 @@ class _Shortcuts(threading.local):
         context, early = runner.context(), early and bool(runner.program.voters)
         if len(schema.shapes) > 1 or len(task.shapes) > 1 or schema.image:  # pixels are checked first
             return
-        for dtype, suffix in ((np.dtype("float32"), ""), (np.dtype("float64"), "_f64")):
+        suffixes = {np.dtype("float32"): ""} | ({np.dtype("float64"): "_f64"} if runner.program.takes_float64 else {})
+        for dtype, suffix in suffixes.items():
             if runner.engine == "native":
                 call: tuple[Any, Any] = (runner.library[("ek_early" if early else "ek_one") + suffix], context.pointer)
             else:
@@ -69,12 +75,13 @@ class Model:
                 return self.classes[self.task.decide(y)]
         return self.classes[self.task.decide(self.answer(*self._rows(x), early=True))]
 
-    def _rows(self, x: Any) -> tuple[ndarray, bool]:
-        return flatten(opened(x, self.schema.shapes[0]) if self.schema.image else x, self.schema)
+    def _rows(self, x: Any) -> tuple[ndarray, bool, ndarray | None]:
+        rows, batched = flatten(opened(x, self.schema.shapes[0]) if self.schema.image else x, self.schema)
+        return rows, batched, narrow_columns(x, self.schema.columns, self.runner.program.type_rules)
 
-    def answer(self, rows: ndarray, batched: bool, early: bool = False) -> Any:
+    def answer(self, rows: ndarray, batched: bool, narrow: ndarray | None = None, early: bool = False) -> Any:
         """The outputs for what `flatten` gives."""
-        outputs, refused = self.runner.run(rows, early)
+        outputs, refused = self.runner.run(rows, early, narrow)
         if refused.any():
             at = int(refused.argmax())
             raise InputError(f"no answer for {f'sample {at}' if batched else 'the sample'}: {self.refusal(rows[at])}")
@@ -101,9 +108,39 @@ class Model:
                 causes.append(f"{place} is {'missing (NaN)' if np.isnan(row[at]) else 'infinite'}")
             elif column.categories is not None:
                 causes.append(f"{place} is none of {listing(column.categories, 8)}")
-        return ", ".join(list(dict.fromkeys(causes))[:3]) or (
-            "a value is missing, too large, outside the range of a logarithm, or a category that training never saw"
-        )
+        if causes:
+            return ", ".join(list(dict.fromkeys(causes))[:3])
+        if limits := self.runner.program.limits(self.runner.engine):
+            ranges = listing((f"{low:.3g} to {high:.3g}" for low, high in limits), 3)
+            return (
+                f"a value is missing or, once preprocessed, beyond the network's calibrated range ({ranges}); "
+                "convert with --data that covers it"
+            )
+        return "a value is missing, too large, outside the range of a logarithm, or a category that training never saw"
+
+
+def open_library(bundle: Folder[Manifest], library: Library, engine: Engine, threads: int = 1) -> Runner:
+    manifest, loaded = bundle.record, load_library(bundle.read(library.path), library.path)
+    return Runner(manifest.program, engine, loaded, library.level, bundle.read, manifest.task.size, threads)
+
+
+def _checked_runner(bundle: Folder[Manifest], engine: Engine, threads: int) -> Runner:
+    """On the best library that this machine can run and that passes the bundle's self-test."""
+    manifest = bundle.record
+    failed: list[str] = []
+    for library in runnable(manifest.program):
+        runner, test = open_library(bundle, library, engine, threads), manifest.self_test
+        if test is None or self_test.passes(runner, test, bundle.read(SELF_TEST_FILE), manifest.schema.size):
+            if failed:
+                warnings.warn(
+                    f"{bundle.path}: {listing(failed)} fails its self-test; using {library.level}", stacklevel=4
+                )
+            return runner
+        failed.append(library.path)
+    if failed:
+        raise EdgekitError(f"{bundle.path}: {listing(failed)} gives wrong answers to its self-test on this machine")
+    built = listing(dict.fromkeys(library.platform for library in manifest.program.libraries))
+    raise EdgekitError(f"this bundle has code for {built}, not for {host_platform()}; convert it again with --device")
 
 
 def open_model(path: str | os.PathLike[str], engine: Any = None, threads: int = 1) -> Model:
@@ -118,5 +155,4 @@ def open_model(path: str | os.PathLike[str], engine: Any = None, threads: int = 
         raise EdgekitError(f"{path} has no {engine!r} engine; it has {listing(manifest.program.engines)}")
     if threads < 1:
         raise EdgekitError(f"threads should be at least 1, not {threads}")
-    runner = Runner(manifest.program, engine, bundle.file, manifest.task.size, threads)
-    return Model(manifest.schema, manifest.task, runner)
+    return Model(manifest.schema, manifest.task, _checked_runner(bundle, engine, threads))

@@ -4,24 +4,17 @@ import ctypes
 import math
 import threading
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from edgekit.device_profiles.targets import host_has, host_platform
 from edgekit.edge_runtime import litert
-from edgekit.errors import EdgekitError, listing
-from edgekit.formats.bundle import Engine, Library, Program, Slot
+from edgekit.formats.bundle import Engine, Program, Slot, Tflite
+from edgekit.formats.preprocessing import rule_holds
 from edgekit.formats.schema import join
 
 _MIN_ROWS_PER_THREAD = 64
-WIDE, EARLY = 1, 2  # the bits of a mode, as in model.h
-
-
-def runnable(program: Program) -> list[Library]:
-    """The libraries that this machine can execute, best first."""
-    return [lib for lib in program.libraries if lib.platform == host_platform() and host_has(lib.needs)]
+WIDE, EARLY, MIXED = 1, 2, 4  # the bits of a mode, as in model.h
 
 
 def _pointer(array: np.ndarray) -> ctypes.c_void_p:
@@ -35,26 +28,24 @@ class Runner:
         self,
         program: Program,
         engine: Engine | None,
-        locate: Callable[[str], Path],
+        library: Any,
+        level: str,
+        read: Callable[[str], bytes],
         outputs: int,
         threads: int = 1,
         bind: Callable[..., Callable[[], None]] = litert.bind,
     ) -> None:
-        libraries = runnable(program)
-        if not libraries:
-            built = listing(dict.fromkeys(library.platform for library in program.libraries))
-            raise EdgekitError(
-                f"this bundle has code for {built}, not for {host_platform()}; convert it again with --device"
-            )
         self.program, self.engine, self.outputs, self.threads = program, engine, outputs, threads
-        self.level, self.bind = libraries[0].level, bind
+        self.library, self.level, self.bind, self._read = library, level, bind, read
         files = [network.tflite for network in program.networks if engine == "litert"]
-        self.tflites = [(tflite, locate(tflite.path).read_bytes()) for tflite in files if tflite]
-        try:
-            self.library = ctypes.CDLL(str(locate(libraries[0].path)))
-        except OSError as error:
-            raise EdgekitError(f"the bundle's library cannot be loaded: {error}") from None
+        self.tflites = [(tflite, read(tflite.path)) for tflite in files if tflite]
         self._local = threading.local()
+
+    def on(self, engine: Engine | None) -> "Runner":
+        """The same library with another engine."""
+        if engine == self.engine:
+            return self
+        return Runner(self.program, engine, self.library, self.level, self._read, self.outputs)
 
     def context(self) -> "Context":
         """The calling thread's."""
@@ -65,12 +56,26 @@ class Runner:
     def mode(self, dtype: np.dtype[Any], early: bool = False) -> int:
         return WIDE * bool(dtype == np.float64) | EARLY * bool(early and self.program.voters)
 
-    def run(self, rows: np.ndarray, early: bool = False) -> tuple[np.ndarray, np.ndarray]:
+    def _typed(self, rows: np.ndarray, early: bool, narrow: np.ndarray | None) -> tuple[np.ndarray, int]:
+        """The rows as the library takes them, and the mode that says how."""
+        if not self.program.takes_float64:
+            with np.errstate(over="ignore"):
+                rows = rows.astype(np.float32, copy=False)
+        holds = [] if narrow is None else [rule_holds(rule, narrow) for rule in self.program.type_rules]
+        if any(own != (rows.dtype == np.float32) for own in holds):
+            rows = np.hstack([rows, np.tile(np.array(holds, np.float64), (len(rows), 1))])
+            return np.ascontiguousarray(rows), self.mode(rows.dtype, early) | MIXED
+        return np.ascontiguousarray(rows), self.mode(rows.dtype, early)
+
+    def run(
+        self, rows: np.ndarray, early: bool = False, narrow: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The outputs of float32 or float64 rows, and which rows the pipeline refuses.
 
-        With `early`, a vote gives only as many of its votes as decide the class.
+        With `early`, a vote gives only as many of its votes as decide the class. `narrow` marks the columns that are
+        computed in float32, where the rows came from a DataFrame.
         """
-        rows, mode = np.ascontiguousarray(rows), self.mode(rows.dtype, early)
+        rows, mode = self._typed(rows, early, narrow)
         y, refused = np.empty((len(rows), self.outputs), np.float32), np.empty(len(rows), bool)
         shares = min(self.threads, len(rows) // _MIN_ROWS_PER_THREAD) if self.engine == "native" else 1
         if shares > 1:
@@ -96,7 +101,7 @@ class Runner:
             refused[i] = context.stepwise(row.tobytes(), mode)
             y[i] = context.y
 
-    def trace(self, rows: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+    def trace(self, rows: np.ndarray, narrow: np.ndarray | None = None) -> list[tuple[np.ndarray, np.ndarray]]:
         """The flat inputs and outputs of each network, on rows that the pipeline accepts."""
         context = self.context()
         seen: list[tuple[list[np.ndarray], list[np.ndarray]]] = [([], []) for _ in context.ends]
@@ -106,9 +111,29 @@ class Runner:
             pairs = zip(context.ends[network][end], (own.inputs, own.outputs)[end], strict=True)
             seen[network][end].append(join([(view.astype(np.float32) - s.zero) * (s.scale or 1) for view, s in pairs]))
 
+        rows, mode = self._typed(rows, False, narrow)
         for row in rows:
-            context.stepwise(row.tobytes(), self.mode(rows.dtype), watch)
+            context.stepwise(row.tobytes(), mode, watch)
         return [(np.concatenate(inputs), np.concatenate(outputs)) for inputs, outputs in seen]
+
+
+def _guarded(
+    invoke: Callable[[], None], tflite: Tflite, inputs: list[np.ndarray], runner: Runner, native: Callable[[], int]
+) -> Callable[[], Any]:
+    """Beyond its limits a calibrated network would saturate. The native engine steps in, where there is one."""
+    outside, has_native = runner.library.ek_outside, runner.program.native
+    tests = [
+        (_pointer(x), ctypes.c_size_t(x.size), (ctypes.c_float * 2)(*limits))
+        for x, limits in zip(inputs, tflite.limits, strict=True)
+    ]
+
+    def call() -> Any:
+        for test in tests:
+            if outside(*test):
+                return native() if has_native else 1
+        return invoke()
+
+    return call
 
 
 class Context:
@@ -128,11 +153,19 @@ class Context:
         self._networks: list[Callable[[], Any]] = [self._network(runner, i) for i in range(len(self.ends))]
 
     def _network(self, runner: Runner, index: int) -> Callable[[], Any]:
+        """The call gives something true where the network has no answer."""
         inputs, outputs = self.ends[index]
-        if runner.engine == "litert":
-            return runner.bind(*runner.tflites[index], inputs, outputs, runner.threads)
+        step, pointer = self._step, self.pointer
+
+        def native() -> int:
+            return step(pointer, 2 * index + 1, None, 0, None)
+
         if runner.engine == "native":
-            return lambda: self._step(self.pointer, 2 * index + 1, None, 0, None)
+            return native
+        if runner.engine == "litert":
+            tflite, content = runner.tflites[index]
+            invoke = runner.bind(tflite, content, inputs, outputs, runner.threads)
+            return _guarded(invoke, tflite, inputs, runner, native) if tflite.limits else invoke
 
         def skip() -> None:
             for output in outputs:
@@ -148,7 +181,8 @@ class Context:
                 return status == 1
             if watch:
                 watch(i, 0)
-            network()
+            if network():
+                return True
             if watch:
                 watch(i, 1)
         return step(pointer, 2 * len(self._networks), x, mode, y) == 1

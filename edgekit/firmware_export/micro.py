@@ -1,6 +1,7 @@
 """A bundle's network for TFLite Micro: its operators, and the arena that the `tflite-micro` wheel needs for it."""
 
 import importlib.util
+import math
 import subprocess
 import sys
 from typing import Any
@@ -64,8 +65,9 @@ def _compare(content: bytes, arena: int, is_float: bool) -> None:
 def prove(bundle: Folder[Manifest]) -> tuple[Measured, dict[str, Any]]:
     """The measurements, and the values for the templates."""
     program, device = bundle.record.program, bundle.record.device
-    tflite = program.networks[0].smallest if program.members == 1 and program.networks else None
-    if tflite is None or not tflite.suits_micro:
+    network = program.networks[0] if program.members == 1 and program.networks else None
+    tflite = (network.fused or network.smallest) if network else None
+    if network is None or tflite is None or not tflite.suits_micro:
         raise EdgekitError("--format tflm needs one network with a float32, int8 or int16 .tflite file; use --format c")
     content = bundle.file(tflite.path).read_bytes()
     arena = arena_bytes(content)
@@ -82,6 +84,7 @@ def prove(bundle: Folder[Manifest]) -> tuple[Measured, dict[str, Any]]:
             _ODD_NAMES.get(name) or name.title().replace("_", "") for name in tflite_file.operator_names(content)
         ],
         "arena": arena,
+        "limits": [(math.prod(slot.shape), *own) for slot, own in zip(network.inputs, tflite.limits, strict=False)],
         "inputs": [list(graph.inputs).index(index) for index in tflite.inputs],
         "outputs": [list(graph.outputs).index(index) for index in tflite.outputs],
     }

@@ -8,6 +8,7 @@ import numpy as np
 
 from edgekit.errors import InputError, listing
 from edgekit.formats import images
+from edgekit.formats.preprocessing import TypeRule
 from edgekit.formats.schema import UNSEEN, Column, Schema, Shape, join, match_labels
 
 
@@ -113,14 +114,43 @@ def _by_name(have: list[Any], columns: Sequence[Column]) -> list[Any]:
     return [None if c.unused else have[at] for c, at in zip(columns, order, strict=True)]
 
 
+def _positions(have: list[Any], columns: Sequence[Column]) -> list[int | None] | None:
+    """Where each column is among a frame's; None for one that is absent, and in all if they go by order."""
+    if not (columns and columns[0].name and any(isinstance(name, str) for name in have)):
+        return None
+    named = _by_name(have, columns)
+    found = [column.name if name is None else name for name, column in zip(named, columns, strict=True)]
+    return [have.index(name) if name in have else None for name in found]
+
+
 def _from_pandas(x: Any, columns: Sequence[Column]) -> np.ndarray:
-    have = list(x.columns if x.ndim == 2 else x.index)
-    if columns and columns[0].name and any(isinstance(name, str) for name in have):
-        order = [None if name is None else have.index(name) for name in _by_name(have, columns)]
+    if order := _positions(list(x.columns if x.ndim == 2 else x.index), columns):
+        order = [None if column.unused else at for at, column in zip(order, columns, strict=True)]
         filler = next(at for at in order if at is not None)
         x = x.take([filler if at is None else at for at in order], axis=x.ndim - 1)
     array = x.to_numpy(object if any(column.categories is not None for column in columns) else None)
     return np.where(x.isna(), np.nan, array) if array.dtype == object else array
+
+
+def as_fitted(frame: Any, columns: Sequence[Column]) -> Any:
+    """A DataFrame with the model's columns in the model's order, and their own values and types."""
+    if not (order := _positions(list(frame.columns), columns)):
+        return frame
+    taken = frame.take([at or 0 for at in order], axis=1).set_axis([column.name for column in columns], axis=1)
+    return taken.assign(**{c.name: 0.0 for c, at in zip(columns, order, strict=True) if at is None})
+
+
+def narrow_columns(x: Any, columns: Sequence[Column], rules: Sequence[TypeRule]) -> np.ndarray | None:
+    """Which columns of a DataFrame the source computes in float32; None where the type of the rows tells it."""
+    if not rules or not hasattr(x, "columns") or not any(dtype == np.float32 for dtype in x.dtypes):
+        return None
+    dtypes = list(as_fitted(x[:0], columns).dtypes)
+    narrow = np.zeros(len(dtypes), bool)
+    for group in {group for rule in rules for group in rule}:
+        own = {dtypes[i] for i in group}
+        if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in own):
+            narrow[list(group)] |= np.result_type(*own) == np.float32
+    return narrow
 
 
 def encode(cells: np.ndarray, categories: Sequence[str], forgiving: bool) -> np.ndarray:

@@ -1,13 +1,15 @@
 """The bundle's manifest."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from edgekit.formats.folder import Format
+from edgekit.formats.preprocessing import TypeRule
 from edgekit.formats.schema import Schema, Shape, Task
 
 C_INTERFACE = 1  # of the functions that a bundle's libraries export
 SAMPLES_FILE = "samples.npy"  # synthetic inputs
+SELF_TEST_FILE = "self_test.bin"
 TUNING_FILE = "tuning.json"
 MICRO_PRECISIONS = ("float32", "int8", "int16")  # TFLite Micro has no float16 or dynamic-range kernels
 Engine = Literal["native", "litert"]
@@ -50,6 +52,7 @@ class Slot:
     dtype: Literal["float32", "int8"] = "float32"
     scale: float | None = None  # of int8: a value is scale * (stored - zero)
     zero: int = 0
+    limits: tuple[float, ...] = ()  # of a calibrated input: the C refuses a sample beyond them
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,7 @@ class Tflite:
     inputs: tuple[int, ...]  # tensor indices in the source's order, which the converter does not keep
     outputs: tuple[int, ...]
     reference: bool = False  # run on LiteRT's plain kernels
+    limits: tuple[tuple[float, ...], ...] = ()  # if it is calibrated, the lowest and highest value of each input
 
     @property
     def suits_micro(self) -> bool:
@@ -72,6 +76,7 @@ class Network:
     outputs: tuple[Slot, ...]
     tflite: Tflite | None = None  # the one that the litert engine runs
     smallest: Tflite | None = None
+    fused: Tflite | None = None  # a smaller one that keeps state, and so is only for the `tflm` export
 
 
 @dataclass(frozen=True)
@@ -85,12 +90,20 @@ class Program:
     operations: tuple[Operation, ...]
     members: int
     voters: tuple[str, ...] = ()  # the members' names, in the order of a vote that can stop early
+    takes_float64: bool = True  # a microcontroller's code takes float32 alone
+    type_rules: tuple[TypeRule, ...] = ()  # for a DataFrame with float32 columns among others
 
     @property
     def engines(self) -> tuple[Engine, ...]:
         litert = bool(self.networks) and all(network.tflite for network in self.networks)
         offered: dict[Engine, bool] = {"native": self.native, "litert": litert}
         return tuple(engine for engine in offered if offered[engine])
+
+    def limits(self, engine: Engine | None) -> list[tuple[float, ...]]:
+        """Of the calibrated network inputs beyond which this engine has no answer."""
+        if engine == "litert" and not self.native:
+            return [own for network in self.networks if network.tflite for own in network.tflite.limits]
+        return [slot.limits for network in self.networks for slot in network.inputs if slot.limits]
 
 
 @dataclass(frozen=True)
@@ -104,6 +117,7 @@ class Figure:
     option: str = ""  # the one that moves the limit
     interval: tuple[float, ...] = ()  # 95%
     samples: int = 0
+    probe: bool = False  # on altered copies of the check samples
 
 
 @dataclass(frozen=True)
@@ -118,6 +132,7 @@ class Candidate:
     rejected: str = ""  # why; empty if it passed
     chosen: bool = False
     compressed_bytes: int | None = None  # by zlib, which shows what pruning saves in transfer
+    cost: float | None = None  # what ranks it: modelled cycles on a computer, emulated instructions on a board
 
     @property
     def passed(self) -> bool:
@@ -126,6 +141,43 @@ class Candidate:
     @property
     def name(self) -> str:
         return f"{self.engine} {self.precision}" + (f" ({self.variant})" if self.variant else "")
+
+
+@dataclass(frozen=True)
+class SourceScore:
+    """How well the source itself does on the labels."""
+
+    metric: Literal["accuracy", "r2"]
+    value: float
+    samples: int
+
+
+@dataclass(frozen=True)
+class LibraryCheck:
+    """One of the bundle's own builds, as it was run before the bundle was written."""
+
+    platform: str
+    level: str
+    engine: Engine
+    emulated: bool
+    samples: int  # with the probes
+
+
+@dataclass(frozen=True)
+class SelfTest:
+    """SELF_TEST_FILE is float32: these samples, then the expected results, then how far each may be off."""
+
+    samples: int
+    values: int  # of each; they repeat to fill a larger sample
+
+
+@dataclass(frozen=True)
+class Build:
+    """What it takes to build the same bundle again."""
+
+    options: dict[str, Any]
+    inputs: dict[str, str]  # a SHA-256 of the model's weights and of the data
+    versions: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -142,10 +194,15 @@ class Manifest:
     timing: Literal["measured", "estimated"]
     candidates: tuple[Candidate, ...]
     notes: tuple[str, ...]
+    check_groups: int | None = None  # independent ones behind the check samples, where those are fewer
+    source_score: SourceScore | None = None
+    checks: tuple[LibraryCheck, ...] = ()
+    self_test: SelfTest | None = None
+    build: Build | None = None
 
     @property
     def chosen(self) -> Candidate:
         return next(candidate for candidate in self.candidates if candidate.chosen)
 
 
-BUNDLE = Format("bundle", "manifest.json", 2, Manifest, unlisted=(TUNING_FILE,))
+BUNDLE = Format("bundle", "manifest.json", 3, Manifest, unlisted=(TUNING_FILE,))

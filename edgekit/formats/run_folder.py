@@ -30,6 +30,7 @@ class StoredPipeline:
     members: tuple[StoredMember, ...]
     vote: Vote = field(default_factory=Vote)
     check_data: str = "held-back samples"
+    check_groups: int | None = None  # the photographs behind check samples that are images
 
 
 @dataclass(frozen=True)
@@ -76,4 +77,4 @@ class Evidence:
             return Evidence(calibration, check, file.get("truth"), traces, file.get("families"))
 
 
-RUN = Format("run folder", "run.json", 2, Run)
+RUN = Format("run folder", "run.json", 3, Run)

@@ -57,10 +57,17 @@ class Schema:
         """Values in one table row."""
         return self.size // (self.window or 1)
 
+    @property
+    def channels(self) -> int:
+        """How many values of a flat sample pass before the next of the same column or colour."""
+        by_last_axis = len(self.shapes) == 1 and len(self.shapes[0]) > 2 and not self.columns
+        return self.shapes[0][-1] if by_last_axis else self.width
+
 
 @dataclass(frozen=True)
 class Task:
-    """`sigmoid` is one column, the probability of the second class; `values` has no classes."""
+    """`sigmoid` is one column, the probability of the second class, and one column of `logits` is its logit.
+    `values` has no classes."""
 
     kind: Literal["probabilities", "sigmoid", "logits", "values"]
     shapes: tuple[Shape, ...]  # for each output
@@ -79,12 +86,16 @@ class Task:
         if self.kind == "sigmoid":
             return np.concatenate([1 - outputs, outputs], axis=-1)
         if self.kind == "logits":
+            if self.size == 1:
+                outputs = np.concatenate([np.zeros_like(outputs), outputs], axis=-1)
             odds = np.exp(outputs - outputs.max(axis=-1, keepdims=True))
             return odds / odds.sum(axis=-1, keepdims=True)
         return outputs
 
     def decide(self, outputs: np.ndarray) -> np.ndarray:
         """The index of each sample's class. The first of equal classes wins."""
+        if self.kind == "logits" and self.size == 1:
+            return (outputs[..., 0] > 0).astype(np.intp)
         if self.kind == "sigmoid" or self.threshold != 0.5:
             return (self.probabilities(outputs)[..., 1] > self.threshold).astype(np.intp)
         return outputs.argmax(axis=-1)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from edgekit.errors import listing
 from edgekit.formats.bundle import Candidate, Figure, Manifest
 
 AGREEMENT = "label agreement"
@@ -27,7 +28,9 @@ def duration(microseconds: float | None) -> str:
 
 
 def amount(figure: Figure, value: float) -> str:
-    return f"{value:.2%}" if figure.name == AGREEMENT else f"{value:.2g}" if abs(value) < 10 else f"{value:.0f}"
+    return (
+        f"{value:.2%}" if figure.name.startswith(AGREEMENT) else f"{value:.2g}" if abs(value) < 10 else f"{value:.0f}"
+    )
 
 
 def failure(figure: Figure) -> str:
@@ -40,7 +43,39 @@ def agreement(candidate: Candidate) -> str:
     for figure in candidate.figures:
         if figure.name == AGREEMENT and figure.samples:
             return amount(figure, figure.value)
-    return f"error {candidate.figures[-1].value:.1e}" if candidate.figures else ""
+    real = [figure for figure in candidate.figures if not figure.probe]
+    return f"error {real[-1].value:.1e}" if real else ""
+
+
+def checked_on(manifest: Manifest) -> str:
+    text = f"{manifest.check_samples:,} {manifest.check_data}"
+    if manifest.check_groups is not None:
+        groups = "photographs" if manifest.schema.image else "disjoint windows"
+        text += f" ({manifest.check_groups:,} {groups})"
+    return text
+
+
+def findings(manifest: Manifest) -> list[str]:
+    """The task, the source's own score, and where the bundle's code has and has not run."""
+    task, score = manifest.task, manifest.source_score
+    lines = [f"Task: classifier of {listing(task.classes, 12)}." if task.classes else "Task: regressor."]
+    if score:
+        value = f"accuracy {score.value:.1%}" if score.metric == "accuracy" else f"R2 {score.value:.3f}"
+        lines.append(f"The source itself: {value} on {score.samples:,} labelled samples.")
+    emulated = [check for check in manifest.checks if check.emulated and check.engine == manifest.engine]
+    for check in emulated:
+        core = check.level if check.level == check.platform else f"{check.platform} core ({check.level})"
+        part = "The C around LiteRT" if check.engine == "litert" else "Its code"
+        lines.append(f"{part} ran on an emulated {core}, on {check.samples:,} samples and probes.")
+    ran = {(check.platform, check.level) for check in manifest.checks}
+    unrun = [
+        f"{own.platform} {own.level}" for own in manifest.program.libraries if (own.platform, own.level) not in ran
+    ]
+    if manifest.checks and unrun:
+        lines.append(f"Not run here, and so checked only by the self-test on loading: {', '.join(unrun)}.")
+    if emulated and manifest.device.flash_bytes and emulated[0].platform != manifest.device.target:
+        lines.append(f"That core stands in for the {manifest.device.target}; run the self-test on the board.")
+    return lines
 
 
 def outcome(candidate: Candidate) -> str:

@@ -56,7 +56,7 @@ def input_names(steps: Sequence[Any]) -> list[str] | None:
 
 
 def _lower_steps(steps: Sequence[Any], width: int, vocabulary: Vocabulary) -> Flow:
-    flow = Flow(Preprocessing.identity(width).features, vocabulary)
+    flow = Flow(Preprocessing.identity(width).features, vocabulary, type_rules=[] if input_names(steps) else None)
     for step in steps:
         _check_width(step, flow)
         flow = transformers.lower(step, flow)
@@ -69,7 +69,7 @@ def _check_width(step: Any, flow: Flow) -> None:
 
 
 def lower_preprocessing(steps: Sequence[Any], width: int, vocabulary: Vocabulary | None = None) -> Preprocessing:
-    return Preprocessing(width, _lower_steps(steps, width, vocabulary or Vocabulary()).features)
+    return _lower_steps(steps, width, vocabulary or Vocabulary()).preprocessing(width)
 
 
 def lower_head(steps: Sequence[Any], width: int, vocabulary: Vocabulary | None = None) -> tuple[Head, Task]:
@@ -90,17 +90,25 @@ def lower_head(steps: Sequence[Any], width: int, vocabulary: Vocabulary | None =
         raise UnsupportedError(f"{kind_of(model)} has {len(task.classes)} classes but gives {trees.outputs} score(s)")
     if len(task.classes) == 1:
         raise UnsupportedError(f"{kind_of(model)} was fitted on one class only, {task.classes[0]!r}")
-    return Head(Preprocessing(width, flow.features), trees), task
+    return Head(flow.preprocessing(width), trees), task
 
 
-def _as_fitted(steps: Sequence[Any], rows: np.ndarray, columns: Sequence[Column]) -> Any:
-    """Rows in the form that the first step was fitted on: with its column names, and text in place of codes."""
-    frame = pd.DataFrame(rows.copy(), columns=input_names(steps))
+def as_fitted(
+    steps: Sequence[Any], rows: np.ndarray, columns: Sequence[Column] = (), narrow: np.ndarray | None = None
+) -> Any:
+    """Rows in the form that the first step was fitted on: with its column names, and text in place of codes.
+
+    `narrow` marks columns that are float32 in a DataFrame.
+    """
+    frame, names = pd.DataFrame(rows.copy(), columns=input_names(steps)), input_names(steps)
+    if names and narrow is not None:
+        with np.errstate(over="ignore"):
+            frame = frame.astype(dict(zip(names, np.where(narrow, "float32", "float64"), strict=True)))
     for i, column in enumerate(columns):
         if column.categories is not None:
             words = np.array([*column.categories, np.nan, "\0unseen"], dtype=object)  # UNSEEN is -1
             frame.isetitem(i, words[np.nan_to_num(rows[:, i], nan=-2).astype(int)])
-    return frame if input_names(steps) else frame.to_numpy(copy=True)
+    return frame if names else frame.to_numpy(copy=True)
 
 
 def _transform(steps: Sequence[Any], x: Any) -> Any:
@@ -109,18 +117,18 @@ def _transform(steps: Sequence[Any], x: Any) -> Any:
     return x
 
 
-def transformed(steps: Sequence[Any], rows: np.ndarray, columns: Sequence[Column] = ()) -> np.ndarray:
-    """What the source's transformers make of `rows`."""
+def transformed(steps: Sequence[Any], x: Any) -> np.ndarray:
+    """What the source's transformers make of `x`."""
     with warnings.catch_warnings(action="ignore"):
-        x = _transform(steps, _as_fitted(steps, rows, columns))
+        x = _transform(steps, x)
     return np.asarray(x.toarray() if hasattr(x, "toarray") else x)
 
 
-def answers(steps: Sequence[Any], rows: np.ndarray, columns: Sequence[Column] = ()) -> np.ndarray:
+def answers(steps: Sequence[Any], rows: Any) -> np.ndarray:
     """The source's probabilities or values for `rows`, one flat row each."""
     *front, model = steps
     with warnings.catch_warnings(action="ignore"):
-        x = _transform(front, _as_fitted(steps, rows, columns))
+        x = _transform(front, rows)
         if kind_of(model) in xgboost_trees.KINDS:
             found = xgboost_trees.answers(model, x)
         else:

@@ -1,7 +1,8 @@
 """Call a Keras or TFLite model on flat lists of tensors, and read what its outputs mean."""
 
+import contextlib
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,10 @@ from edgekit.quiet import import_keras
 from edgekit.sources.tflite_model import TfliteModel
 
 _BATCH_VALUES = 1 << 21
+
+
+def is_keras2(model: Any) -> bool:
+    return any(kind.__module__.startswith("tf_keras.") for kind in type(model).__mro__)
 
 
 def functional(model: Any) -> Any:
@@ -59,10 +64,26 @@ def call(model: Any, inputs: Sequence[Any]) -> list[Any]:
     if graph := functional(model):
         cast = [keras.ops.cast(x, symbol.dtype) for x, symbol in zip(inputs, graph.inputs, strict=True)]
         x = keras.tree.pack_sequence_as(graph._inputs_struct, cast)
+    elif is_keras2(model):
+        x = keras.tree.pack_sequence_as(model.input, list(inputs))
     else:
         x = inputs[0] if len(inputs) == 1 else list(inputs)
     with warnings.catch_warnings(action="ignore"):  # about the model's design, which is not ours to change
         return [keras.ops.cast(y, "float32") for y in keras.tree.flatten(model(x, training=False))]
+
+
+@contextlib.contextmanager
+def _in_full_float32() -> Iterator[None]:
+    """By default a recent GPU multiplies float32 with only 10 bits of each factor."""
+    import_keras()
+    from tensorflow import config
+
+    before = config.experimental.tensor_float_32_execution_enabled()
+    config.experimental.enable_tensor_float_32_execution(False)
+    try:
+        yield
+    finally:
+        config.experimental.enable_tensor_float_32_execution(before)
 
 
 def answers(model: Any, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -72,7 +93,8 @@ def answers(model: Any, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
     batches = []
     for start in range(0, len(inputs[0]), step):
         try:
-            batches.append(call(model, [x[start : start + step].astype(np.float32) for x in inputs]))
+            with _in_full_float32():
+                batches.append(call(model, [x[start : start + step].astype(np.float32) for x in inputs]))
         except Exception as error:
             cause = error.__context__ or error
             raise EdgekitError(f"Keras cannot run {model.name!r} on this data: {gist(cause)}") from error

@@ -1,5 +1,6 @@
 """One rule per family of scikit-learn tree models."""
 
+import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -16,6 +17,20 @@ _LINKS: dict[str, Link] = {
     "HalfLogitLink": "logistic",
     "MultinomialLogit": "softmax",
 }
+
+
+def corrected(model: Any) -> Any:
+    """Before scikit-learn 1.4 a classifier's leaves held counts, which later releases take for probabilities.
+    Such a model is copied, with the shares that its own release gave."""
+    if RULES.get(kind_of(model)) is not _forest or not hasattr(model, "classes_"):
+        return model
+    if all(np.allclose(member.tree_.value[0].sum(axis=-1), 1) for member in getattr(model, "estimators_", [model])):
+        return model
+    model = copy.deepcopy(model)
+    for member in getattr(model, "estimators_", [model]):
+        totals = member.tree_.value.sum(axis=-1, keepdims=True)
+        member.tree_.value[...] /= np.where(totals > 0, totals, 1)
+    return model
 
 
 def _tree(tree: Any, value: np.ndarray) -> Tree:

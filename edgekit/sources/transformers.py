@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from edgekit.errors import UnsupportedError, listing
-from edgekit.formats.preprocessing import Feature, Operation
+from edgekit.formats.preprocessing import Feature, Operation, Preprocessing, TypeRule
 
-_STEPS_THAT_KEEP_CODES = {"fill", "blank", "to_float64", "require_present"}
+_STEPS_THAT_KEEP_CODES = {"fill", "blank", "to_float64", "to_input_type", "require_present"}
 
 
 @dataclass
@@ -37,6 +37,7 @@ class Flow:
     features: tuple[Feature, ...]
     vocabulary: Vocabulary
     sparse: bool = False
+    type_rules: list[TypeRule] | None = None  # gathered only for a source that was fitted on a DataFrame
 
     def each(self, operation: Operation, *columns: Any, cast: bool = False) -> "Flow":
         """Add one step to every feature; a constant is a scalar or has one value per feature."""
@@ -47,6 +48,26 @@ class Flow:
     def having(self, features: Sequence[Feature]) -> "Flow":
         return replace(self, features=tuple(features))
 
+    def preprocessing(self, width: int) -> Preprocessing:
+        return Preprocessing(width, self.features, tuple(self.type_rules or ()))
+
+    def as_array(self) -> "Flow":
+        """As one array, whose type is the one that its columns have in common."""
+        if any(feature.dtype == "float64" for feature in self.features):
+            return self.each("to_float64")
+        if self.type_rules is None:
+            return self
+        rules = {feature.type_rule for feature in self.features}
+        groups = {group for rule in rules if rule is not None for group in self.type_rules[rule]}
+        if raw := {f.source for f in self.features if f.type_rule is None and f.dtype is None}:
+            groups.add(tuple(sorted(raw.union(min(groups, default=())))))  # small integers join floats as floats
+        if not groups:
+            return self
+        if (common := tuple(sorted(groups))) not in self.type_rules:
+            self.type_rules.append(common)
+        rule = self.type_rules.index(common)
+        return self.having([f if f.type_rule == rule else f.then("to_input_type", rule) for f in self.features])
+
 
 def kind_of(obj: object) -> str:
     """A library class by name. A user's subclass may behave differently, so it matches no rule."""
@@ -55,12 +76,19 @@ def kind_of(obj: object) -> str:
     return name if library in ("sklearn", "xgboost", "imblearn") else f"{type(obj).__module__}.{name}"
 
 
+def _gives_frames(transformer: Any) -> bool:
+    from sklearn.utils._set_output import _get_output_config
+
+    return _get_output_config("transform", transformer)["dense"] != "default"
+
+
 def lower(transformer: Any, flow: Flow) -> Flow:
     if transformer is None or transformer == "passthrough" or hasattr(transformer, "fit_resample"):
         return flow  # imbalanced-learn's samplers act only while fitting
     if kind_of(transformer) in RULES:
         return RULES[kind_of(transformer)](transformer, flow)
     if hasattr(transformer, "get_support") and "." not in kind_of(transformer):
+        flow = flow if _gives_frames(transformer) else flow.as_array()
         return flow.having([flow.features[i] for i in transformer.get_support(indices=True)])
     raise UnsupportedError(
         f"the preprocessing step {kind_of(transformer)} cannot be converted; "
@@ -73,33 +101,33 @@ def _scale_down(flow: Flow, scale: np.ndarray, cast: bool = False) -> Flow:
 
 
 def _standard(scaler: Any, flow: Flow) -> Flow:
-    flow = flow.each("require_bounded")
+    flow = flow.as_array().each("require_bounded")
     if scaler.with_mean:
         flow = flow.each("subtract", scaler.mean_, cast=True)
     return _scale_down(flow, scaler.scale_, cast=True) if scaler.with_std else flow
 
 
 def _min_max(scaler: Any, flow: Flow) -> Flow:
-    flow = flow.each("require_bounded").each("multiply", scaler.scale_).each("add", scaler.min_)
+    flow = flow.as_array().each("require_bounded").each("multiply", scaler.scale_).each("add", scaler.min_)
     return flow.each("clip", *scaler.feature_range, cast=True) if scaler.clip else flow
 
 
 def _robust(scaler: Any, flow: Flow) -> Flow:
-    flow = flow.each("require_bounded")
+    flow = flow.as_array().each("require_bounded")
     if scaler.with_centering:
         flow = flow.each("subtract", scaler.center_)
     return _scale_down(flow, scaler.scale_) if scaler.with_scaling else flow
 
 
 def _max_abs(scaler: Any, flow: Flow) -> Flow:
-    flow = _scale_down(flow.each("require_bounded"), scaler.scale_)
+    flow = _scale_down(flow.as_array().each("require_bounded"), scaler.scale_)
     return flow.each("clip", -1, 1) if scaler.clip else flow
 
 
 def _imputer(imputer: Any, flow: Flow) -> Flow:
     import pandas as pd
 
-    code = flow.vocabulary.code
+    flow, code = flow.as_array(), flow.vocabulary.code
     if not pd.isna(imputer.missing_values):
         flow = flow.each("require_present")
         flow = flow.each("blank", [code(f, imputer.missing_values) for f in flow.features], cast=True)
@@ -113,8 +141,10 @@ def _imputer(imputer: Any, flow: Flow) -> Flow:
 
 
 def _function(transformer: Any, flow: Flow) -> Flow:
+    flow = flow.as_array() if transformer.validate else flow
     if transformer.func is None:
         return flow
+    flow = flow.having([flow.having([feature]).as_array().features[0] for feature in flow.features])  # column by column
     if transformer.func in (np.log1p, np.arcsinh) and not transformer.kw_args:
         return flow.each(transformer.func.__name__)
     if transformer.func is np.clip and set(transformer.kw_args or ()) == {"a_min", "a_max"}:
@@ -154,7 +184,7 @@ def _one_hot(encoder: Any, flow: Flow) -> Flow:
             if n == 0 and encoder.handle_unknown == "error":
                 feature = _strict(feature, codes)
             features.append(feature.then("is_missing") if np.isnan(code) else feature.then("equals", code))
-    return _cast(Flow(tuple(features), flow.vocabulary, encoder.sparse_output), encoder.dtype)
+    return _cast(replace(flow, features=tuple(features), sparse=encoder.sparse_output), encoder.dtype)
 
 
 def _ordinal(encoder: Any, flow: Flow) -> Flow:
@@ -182,9 +212,9 @@ def _columns(transformer: Any, flow: Flow) -> Flow:
             continue
         part = lower(step, flow.having(chosen))
         weight = (transformer.transformer_weights or {}).get(name)
-        features += (part if weight is None else part.each("multiply", weight, cast=True)).features
-    joined = Flow(tuple(features), flow.vocabulary, transformer.sparse_output_)
-    return joined.each("to_float64") if any(f.dtype == "float64" for f in features) else joined
+        features += (part if weight is None else part.as_array().each("multiply", weight, cast=True)).features
+    joined = replace(flow, features=tuple(features), sparse=transformer.sparse_output_)
+    return joined if _gives_frames(transformer) else joined.as_array()
 
 
 RULES: dict[str, Callable[[Any, Flow], Flow]] = {

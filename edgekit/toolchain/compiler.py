@@ -13,7 +13,7 @@ from edgekit.device_profiles.targets import Level, levels_of
 from edgekit.errors import EdgekitError
 
 _FLAGS = ("-std=c99", "-g0", "-fno-math-errno", "-fno-sanitize=undefined", "-fomit-frame-pointer")
-_HOSTED = ("-fPIC", "-fvisibility=hidden", "-DMODEL_FLOAT64=1")
+_HOSTED = ("-fPIC", "-fvisibility=hidden")
 BARE_METAL = Path(__file__).with_name("bare_metal")
 _FREESTANDING = (
     "-ffunction-sections",

@@ -78,7 +78,12 @@ def _store(original: Original, width: int, folder: Path, suffix: str) -> StoredM
 
 
 def write_pipeline(
-    folder: Path, trained: Trained, splits: Splits, labelled: bool = True, check_data: str = "held-back samples"
+    folder: Path,
+    trained: Trained,
+    splits: Splits,
+    labelled: bool = True,
+    check_data: str = "held-back samples",
+    check_groups: int | None = None,
 ) -> StoredPipeline:
     """Calibration samples come from training and check samples from validation; the test set is neither."""
     folder.mkdir(parents=True, exist_ok=True)
@@ -91,7 +96,7 @@ def write_pipeline(
     if labelled:
         np.savez_compressed(folder / "test.npz", x=splits.test.x.reshape(-1, *schema.shapes[0]), y=splits.test.y)
     stored = (_store(m, schema.width, folder, f"_{i}" * (len(members) > 1)) for i, m in enumerate(members))
-    return StoredPipeline(schema, trained.task, tuple(stored), trained.vote, check_data)
+    return StoredPipeline(schema, trained.task, tuple(stored), trained.vote, check_data, check_groups)
 
 
 def write_index(

@@ -39,7 +39,7 @@ def test_rounding_errors_cancel_on_inputs_that_go_together(rng):
 
 
 def test_equalizing_rescues_channels_of_very_different_size(keras, rng, tmp_path):
-    k, x = keras.layers, rng.normal(size=(900, 6, 6, 3)).astype(np.float32)
+    k, x = keras.layers, rng.normal(size=(3000, 6, 6, 3)).astype(np.float32)
     layers = [k.Conv2D(8, 1, activation="relu"), k.DepthwiseConv2D(3), k.Flatten(), k.Dense(3, "softmax")]
     source = centred(keras.Sequential([keras.Input(x.shape[1:]), *layers]), x, 2)
     gains = np.r_[100, np.ones(7)]
@@ -70,6 +70,7 @@ def test_pruning_zeroes_weights_and_leaves_the_callers_model_alone(keras, rng, t
 
 def test_qat_gives_the_intrusion_network_in_int8_with_less_error_than_stock(keras, rng, tmp_path):
     x = rng.normal(size=(3000, 24, 1)).astype(np.float32)
+    x = (np.cumsum(x, axis=1) / np.sqrt(np.arange(1, 25))[:, None]).astype(np.float32)  # features that go together
     source = models.ids_cnn(24)
     source.compile("adam", "binary_crossentropy")
     source.fit(x, x[:, 3] + x[:, 9] > 0, epochs=2, verbose=0)

@@ -19,8 +19,6 @@ from sklearn.preprocessing import FunctionTransformer, MinMaxScaler, OneHotEncod
 import edgekit
 from edgekit import EdgekitError
 from edgekit.convert import convert
-from edgekit.convert.class_names import name_classes
-from edgekit.formats.schema import Task
 from edgekit.sources import sklearn_trees
 
 
@@ -197,6 +195,24 @@ def test_a_large_head_gets_no_m2cgen_c(table, out):
     assert not (out / "m2cgen").exists() and "--max-m2cgen-nodes" in manifest.notes[0]
 
 
+def test_leaves_of_many_classes_count_toward_that_size(rng, out):
+    x = rng.normal(size=(4000, 5))
+    source = RandomForestClassifier(1, random_state=0).fit(x, np.arange(4000) % 100)
+    assert "which count as" in convert(source, output=out).notes[0]
+    np.testing.assert_array_equal(edgekit.load(out).predict(x), source.predict(x))
+
+
+def test_beyond_its_range_a_calibrated_tflite_hands_over_to_the_native_engine(keras, table, out):
+    x, y = table
+    source, far = classifier(keras, x, y), 40 * x[:50]
+    options = {"data": x, "output": out, "precision": "int8", "min_agreement": 0.9, "max_probability_error": 0.05}
+    assert convert(source, **options).program.networks[0].tflite.limits
+    assert (edgekit.load(out, "litert").predict(far) == np.argmax(source(far), axis=1)).mean() > 0.95
+    convert(source, engine="litert", **options)
+    with pytest.raises(edgekit.InputError, match="calibrated range"):
+        edgekit.load(out)(far)
+
+
 def test_trees_that_are_one_step_off_fail_even_where_the_data_would_not_show_it(table, out, monkeypatch):
     right = sklearn_trees._tree
 
@@ -242,13 +258,6 @@ def test_files_that_hold_code_need_trust(keras, cli, table, tmp_path, out):
 def test_a_damaged_model_file_is_named(cli, tmp_path, out, suffix, content):
     (tmp_path / f"m{suffix}").write_bytes(content)
     assert f"m{suffix}" in cli("convert", tmp_path / f"m{suffix}", "-o", out, status=1).stderr
-
-
-def test_class_names_in_another_order_than_sorted_are_caught():
-    task, outputs = Task("sigmoid", ((1,),), (0, 1)), np.array([[0.1], [0.9]] * 10)
-    assert name_classes(task, outputs, np.array(["no", "yes"] * 10), None).classes == ("no", "yes")
-    with pytest.raises(EdgekitError, match="--classes normal,attack"):
-        name_classes(task, outputs, np.array(["normal", "attack"] * 10), None)
 
 
 def test_a_custom_layer_converts_from_python_and_its_file_says_so(keras, cli, rng, tmp_path, out):

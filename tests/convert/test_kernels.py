@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+from ctypes import CDLL
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,9 @@ from edgekit.convert.emit.program import emit
 from edgekit.convert.emit.syntax import kernel_headers
 from edgekit.convert.workshop import host_levels
 from edgekit.device_profiles.targets import levels_of
+from edgekit.edge_runtime.runner import Runner
+from edgekit.sources import keras2
+from edgekit.toolchain.arm_library import ArmLibrary
 from edgekit.toolchain.compiler import write_files
 from tests.helpers import compiled, lowered, relative_error, shaken
 
@@ -106,7 +110,8 @@ def test_layers_match_keras_on_every_cpu_level(shop, keras, rng, build, precisio
 
 
 def test_activations_match_far_into_their_tails(shop, keras):
-    source = branches(keras, (21,), *map(keras.layers.Activation, ir.ACTIVATIONS))
+    functions = [keras2.hard_sigmoid() if kind.startswith("keras2") else kind for kind in ir.ACTIVATIONS]
+    source = branches(keras, (21,), *map(keras.layers.Activation, functions))
     x = np.concatenate([np.linspace(-9, 9, 2100), np.linspace(-80, 80, 2100)]).reshape(-1, 21).astype(np.float32)
     for kind, found, expected in zip(ir.ACTIVATIONS, compiled(shop, source)(x), source(x), strict=True):
         tiny = 1e-30 if kind in ("sigmoid", "softmax", "exponential") else 1e-6  # small probabilities keep their order
@@ -179,6 +184,44 @@ def test_a_value_that_is_not_finite_gets_no_answer(shop, keras, precision):
             model(np.array([0.0] * 8 + [bad]))
 
 
+@pytest.mark.parametrize("precision", ["int16", "int8", "bytes"])
+def test_an_outlier_erases_no_other_value_of_its_window(shop, keras, rng, precision):
+    """The layers have no weight on the glitching column, so the source does not mind it at all."""
+    k = keras.layers
+    layers = [k.GRU(9), k.Conv1D(7, 3, padding="same", activation="relu"), k.Dense(37)]
+    images = k.Conv2D(5, 2)
+    source = shaken(branches(keras, (12, 24), *layers, lambda x: images(k.Reshape((3, 4, 24))(x))), rng)
+    for kernel in (layer.weights[0] for layer in (*layers, images)):
+        kernel.assign(np.asarray(kernel) * (np.arange(24) != 5)[:, None])
+    x = rng.normal(size=(12, 12, 24)).astype(np.float32)
+    x[:4, 3, 5], x[4:8, :, 5], x[8:, :3, 5] = 65535, -999, [1e30, -1e9, 500]
+    for level in host_levels():
+        assert_close(compiled(shop, source, precision=precision, levels=[level]), source, x, TOLERANCE[precision])
+
+
+@pytest.mark.parametrize("precision", ["float32", "int8"])
+@pytest.mark.parametrize("last", ["ReLU", "MaxPooling1D", "tanh"])
+def test_an_overflow_inside_a_network_is_refused_on_every_cpu(shop, keras, precision, last):
+    """exp(200) is infinite, and infinity less infinity is NaN, as in Keras."""
+    k, first = keras.layers, keras.Input((2, 8))
+    grown = k.Activation("exponential")(first)
+    ending = k.Activation("tanh") if last == "tanh" else getattr(k, last)()
+    source = keras.Model(first, k.Dense(3)(ending(k.Subtract()([grown, grown]))))
+    x = np.zeros((3, 2, 8), np.float32)
+    x[1, 0, 3], x[2, 1, 4] = 200, 88.5
+    emitted = emit(lowered(source), precision, "packed")
+    for level in dict.fromkeys([*host_levels(), *levels_of("linux-aarch64"), *levels_of("linux-arm")]):
+        program = shop.build(emitted, [level])
+        path = shop.folder / program.libraries[0].path
+        library = (
+            CDLL(path)
+            if level in host_levels()
+            else ArmLibrary(path.read_bytes(), level, program.context_bytes, 16, 6, 0)
+        )
+        refused = Runner(program, "native", library, level.name, shop.read, 6).run(x.reshape(3, -1))[1]
+        assert refused.tolist() == [False, True, False], level
+
+
 def test_a_layer_without_a_kernel_is_named(keras):
     class Dense(keras.layers.Dense):
         pass
@@ -243,6 +286,13 @@ kinds = pytest.mark.parametrize("kind", [*TOLERANCE, "shallow trees", "deep tree
 def test_the_c_is_clean_under_gcc_and_its_sanitizers(keras, rng, tmp_path, kind):
     strict = ["-std=c99", "-Wall", "-Wextra", "-Werror", "-pedantic", "-fsanitize=address,undefined"]
     compiler = ["gcc", "-O1", "-march=native", "-fno-sanitize-recover=all", *strict]
+    run_as_program(*example(keras, rng, kind), tmp_path, compiler)
+
+
+@pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
+@pytest.mark.parametrize("kind", ["int16", "deep trees"])
+def test_layers_share_the_context_under_link_time_optimization_and_strict_aliasing(keras, rng, tmp_path, kind):
+    compiler = ["gcc", "-O3", "-flto", "-fstrict-aliasing", "-Wstrict-aliasing", "-Werror", "-march=native"]
     run_as_program(*example(keras, rng, kind), tmp_path, compiler)
 
 

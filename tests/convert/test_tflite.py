@@ -30,10 +30,7 @@ def to_tflite(converter, tmp_path):
         saved, target = tmp_path / f"{form.recurrence}{form.integer}", tmp_path / "model.tflite"
         if not saved.exists():
             tflite_forms.save(model, [x.shape[1:] for x in inputs], form, saved)
-        np.savez(tmp_path / "calibration.npz", *inputs)
-        return converter.convert(
-            saved, form.recurrence, precision, tmp_path / "calibration.npz", target
-        ), target.read_bytes()
+        return converter.convert(saved, form.recurrence, precision, inputs, target), target.read_bytes()
 
     return to_tflite
 
@@ -74,7 +71,7 @@ def test_recurrent_layers_convert_in_every_precision_with_builtin_operators(kera
     layer = k.Bidirectional(k.LSTM(9)) if kind == "Bidirectional" else getattr(k, kind)(20)
     model = shaken(keras.Sequential([keras.Input((5, 3)), layer, k.Dense(2)]), rng)
     x = [rng.normal(size=(60, 5, 3)).astype(np.float32)]
-    variants = tflite_forms.variants(model, [(5, 3)], tflite_forms.PRECISIONS)
+    variants = tflite_forms.variants(model, [(5, 3)], tflite_forms.PRECISIONS, may_fuse=True)
     assert {precision for precision, _ in variants} == set(TOLERANCE)
     for precision, form in variants:
         tflite, content = to_tflite(model, x, precision, form)

@@ -1,6 +1,7 @@
 """Calling a loaded bundle, and refusing a damaged one."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -13,6 +14,7 @@ import pytest
 
 import edgekit
 from edgekit import EdgekitError, InputError
+from edgekit.edge_runtime.libraries import runnable
 from edgekit.formats.bundle import BUNDLE
 
 engines = pytest.mark.parametrize("engine", ["native", "litert"])
@@ -113,6 +115,39 @@ def test_an_altered_library_is_not_loaded(copy, cli):
     with pytest.raises(EdgekitError, match=r"lib/.* is missing, truncated or altered"):
         edgekit.load(copy)
     assert "altered" in cli("inspect", copy, status=1).stderr
+
+
+def test_a_library_that_fails_its_self_test_is_passed_over(stress, x, copy):
+    """The checksums are made to fit, as if the compiler or the CPU were at fault."""
+    manifest = BUNDLE.open(copy).record
+    weights = np.float32(
+        re.search(r"_scale\[\d+\] EK_ALIGNED = \{\s+([^f]+)f", (copy / "c/constants.c").read_text())[1]
+    )
+    usable = runnable(manifest.program)
+    for done, library in enumerate(usable, 1):
+        content = (copy / library.path).read_bytes()
+        start = content.index(weights.tobytes())
+        (copy / library.path).write_bytes(content[:start] + np.ones(64, np.float32).tobytes() + content[start + 256 :])
+        BUNDLE.write_index(copy, manifest)
+        if done < len(usable):
+            with pytest.warns(UserWarning, match="fails its self-test"):
+                assert np.abs(edgekit.load(copy)(x) - stress.source(x)).mean() < 0.01
+    with pytest.raises(EdgekitError, match="wrong answers to its self-test"):
+        edgekit.load(copy)
+
+
+def test_a_loaded_model_goes_on_when_its_files_are_overwritten(copy):
+    script = """
+import gc, pathlib, sys, numpy as np, edgekit
+models, x = [edgekit.load(sys.argv[1], engine) for engine in ("native", "litert", "native")], np.ones((3, 8, 10))
+before = [model(x) for model in models]
+del models[-1]
+gc.collect()
+for path in pathlib.Path(sys.argv[1]).rglob("*.*"):
+    path.write_bytes(b"as cp -r leaves it for a moment")
+assert all((model(x) == y).all() for model, y in zip(models, before))
+"""
+    subprocess.run([sys.executable, "-c", script, copy], check=True)
 
 
 @pytest.mark.parametrize(

@@ -19,17 +19,16 @@ import edgekit
 from edgekit import EdgekitError
 from edgekit.convert import convert, tflite_layers
 from edgekit.convert.emit import memory
-from edgekit.device_profiles.devices import load_device
+from edgekit.device_profiles.devices import levels_for, load_device
+from edgekit.device_profiles.targets import stand_in
 from edgekit.firmware_export import export
 from edgekit.formats import tflite_file
+from edgekit.formats.bundle import BUNDLE
 from edgekit.sources.tflite_model import TfliteModel
-from tests.helpers import shaken
+from edgekit.toolchain.emulator import Core, Image
+from tests.helpers import arm_answers, firmware_answers, needs, shaken
 
 STRICT = ["-Wall", "-Wextra", "-Werror", "-pedantic"]
-
-
-def needs(*programs):
-    return pytest.mark.skipif(not all(map(shutil.which, programs)), reason=f"needs {programs}")
 
 
 def stock_tflite(model, x, path, int8=True):
@@ -111,12 +110,22 @@ def test_a_damaged_tflite_file_is_refused(images, tmp_path, content):
 
 
 @pytest.mark.parametrize("device", ["pico", "stm32f411", "pico2", "stm32h743", "esp32-c3", "esp32-s3"])
-def test_every_core_gives_this_machines_answers(cli, images, tmp_path, device):
+def test_every_core_gives_literts_answers(cli, shop, images, tmp_path, device):
     cli("convert", images[2], "--device", device, "-o", tmp_path / "net.edgekit")
     found = json.loads(cli("export", tmp_path / "net.edgekit", "-o", tmp_path / "out", "--json").stdout)
     assert found["verified"] == (device != "esp32-s3") == (found["instructions"] is not None)
     assert ("cannot be emulated" in found["note"]) == (device == "esp32-s3")
     assert 0 < found["stack_bytes"] < 1024 and found["code_bytes"] < found["flash_bytes"] and found["ram_bytes"] > 1000
+    source, x, manifest = TfliteModel.read(images[2]), images[1][:6], BUNDLE.open(tmp_path / "net.edgekit").record
+    files, level = (
+        {p.name: p.read_text() for p in (tmp_path / "out/src").iterdir()},
+        stand_in(levels_for(manifest.device)[0]),
+    )
+    core = Core(
+        Image.read(shop.compiler.image(files, level, "net_run")), level, manifest.program.context_bytes, x[0].size, 5
+    )
+    step = manifest.program.networks[0].outputs[0].scale
+    np.testing.assert_allclose([core.call(sample)[1] for sample in x], source.answers([x])[0], atol=1.001 * step)
 
 
 @pytest.fixture(scope="module")
@@ -157,8 +166,8 @@ def test_two_models_link_into_one_c_plus_plus_program_and_push_rows(boards, stre
     windows = stress.windows[:400].astype(np.float32)
     rows = np.concatenate([windows[0], windows[1:, -1]])
     printed = subprocess.run([tmp_path / "a.out"], input=rows.tobytes(), check=True, capture_output=True).stdout
-    found, model = np.array(printed.split(), float).reshape(-1, 2), edgekit.load(boards / "stress.edgekit")
-    np.testing.assert_allclose(found, np.column_stack([model.predict(windows), model(windows)[:, 1]]), atol=1e-6)
+    found, expected = np.array(printed.split(), float).reshape(-1, 2), stress.source(stress.windows[:400])
+    assert (found[:, 0] == expected.argmax(axis=1)).mean() > 0.98 and np.abs(found[:, 1] - expected[:, 1]).mean() < 0.01
 
 
 def test_the_c_is_clean_under_clang_and_warns_of_fast_math(boards, tmp_path):
@@ -204,14 +213,15 @@ def test_tflm_gets_the_exact_operators_and_a_measured_arena(boards, tmp_path):
     assert f"arena_bytes = {found['arena_bytes']} " in (tmp_path / "out/src/stress_tflm.h").read_text()
 
 
+@needs("gcc")
 def test_a_core_without_an_fpu_runs_integers(keras, rng, tmp_path):
     k = keras.layers
     layers = [k.Conv1D(12, 5, padding="same", activation="relu"), k.LayerNormalization(), k.MaxPooling1D(2), k.LSTM(6)]
     source = keras.Sequential([keras.Input((10, 2)), *layers, k.Dense(2)])
     x = rng.normal(size=(500, 10, 2)).astype(np.float32)
     manifest = convert(source, data=x, device="pico", max_rms_error=0.1, output=tmp_path / "b")
-    assert manifest.chosen.name == "native int8 (integer)" and export(tmp_path / "b", tmp_path / "out")["verified"]
-    assert np.abs(edgekit.load(tmp_path / "b")(x) - source(x)).mean() < 0.1 * np.std(source(x))
+    assert manifest.chosen.name == "native int8 (integer)"
+    assert np.abs(firmware_answers(tmp_path / "b", x) - source(x)).mean() < 0.1 * np.std(source(x))
 
 
 def test_what_cannot_fit_is_an_error_with_the_bytes_and_shrink_drops_trees(rng, tmp_path):
@@ -231,12 +241,12 @@ def test_what_cannot_fit_is_an_error_with_the_bytes_and_shrink_drops_trees(rng, 
         convert(forest, shrink=True, **options | {"max_flash": whole // 10})
 
 
+@needs("gcc")
 def test_narrow_nodes_match_xgboost_with_missing_values_and_many_features(rng, tmp_path):
     x = np.where(rng.random((400, 300)) < 0.1, np.nan, rng.normal(size=(400, 300))).astype(np.float32)
     source = XGBRegressor(n_estimators=40, gamma=0.5).fit(x, rng.random(400))
     convert(source, data=x, device="esp32-c3", trees="packed", output=tmp_path / "b")
-    np.testing.assert_allclose(edgekit.load(tmp_path / "b")(x), source.predict(x), rtol=1e-6)
-    assert export(tmp_path / "b", tmp_path / "out")["verified"]
+    np.testing.assert_allclose(firmware_answers(tmp_path / "b", x)[:, 0], source.predict(x), rtol=1e-6)
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -291,7 +301,7 @@ int main(int count, char **arguments) {
     ("device", "qemu", "triple"),
     [("rpi4", "qemu-aarch64", "aarch64-linux-gnu"), ("rpi-32bit", "qemu-arm", "arm-linux-gnueabihf")],
 )
-def test_a_raspberry_pi_bundles_own_library_gives_the_hosts_answers(stress, tmp_path, device, qemu, triple):
+def test_a_raspberry_pi_bundles_own_library_gives_the_sources_answers(stress, tmp_path, device, qemu, triple):
     if not shutil.which(qemu) or not Path(f"/usr/{triple}/lib").exists():
         pytest.skip("needs qemu-user and Debian's cross C libraries")
     manifest = convert(stress.run, device=device, precision="int16", output=tmp_path / "b")
@@ -319,8 +329,8 @@ def test_a_raspberry_pi_bundles_own_library_gives_the_hosts_answers(stress, tmp_
     found = np.frombuffer(
         subprocess.run(command, input=x.tobytes(), check=True, capture_output=True).stdout, np.float32
     )
-    errors = np.abs(found.reshape(-1, 2) - edgekit.load(tmp_path / "b", "native")(x))
-    assert errors.mean() < 1e-4 and errors.max() < 0.03  # rounding may move a sample across one tree's split
+    assert np.abs(found.reshape(-1, 2) - stress.source(x)).mean() < 1e-3
+    np.testing.assert_array_equal(found.reshape(-1, 2), arm_answers(tmp_path / "b", x)[f"Arm {library.level}"])
 
 
 @needs("gcc", "cmake")

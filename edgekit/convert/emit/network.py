@@ -209,13 +209,19 @@ def _depths(op: ir.Op) -> list[int]:
     return [math.prod(op.kernel.shape[:-1])] if isinstance(op, ir.Conv | ir.Conv2D) else []
 
 
-def emit_network(w: Writer, graph: Graph, precision: str) -> None:
-    nodes = graph.nodes or ()
-    shallow = min(_SHALLOW, max((depth for node in nodes for depth in _depths(node.op)), default=0))
+def precisions_for(graph: Graph, precision: str) -> Precision:
+    deepest = max((depth for node in graph.nodes or () for depth in _depths(node.op)), default=0)
 
     def precision_of(depth: int) -> str:
-        return "float32" if depth < shallow else "int8" if precision == "bytes" and depth < _DEEP else precision
+        if depth < min(_SHALLOW, deepest):
+            return "float32"
+        return "int8" if precision == "bytes" and depth < _DEEP else precision
 
+    return precision_of
+
+
+def emit_network(w: Writer, graph: Graph, precision: str) -> None:
+    nodes, precision_of = graph.nodes or (), precisions_for(graph, precision)
     origin: dict[Tensor, Tensor] = {}  # behind any reshapes
     readers: Counter[Tensor] = Counter()
     for node in nodes:

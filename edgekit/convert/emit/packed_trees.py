@@ -61,7 +61,9 @@ def _keys(w: Writer, trees: Ensemble, x: str) -> tuple[np.ndarray, np.ndarray, s
         members = trees.category_sets[splits // 2].T
         members = members[: 1 + np.flatnonzero(members.any(axis=1)).max(initial=0)]
         sets = w.table("category_sets", np.vstack([members, np.zeros_like(splits), splits % 2]).astype(np.uint8))
-        calls.append(f"ek_category_keys((float)({x})[{feature}], {sets}, {len(members)}, keys + {count}, {len(splits)});")
+        calls.append(
+            f"ek_category_keys((float)({x})[{feature}], {sets}, {len(members)}, keys + {count}, {len(splits)});"
+        )
         key[own], bar[own] = count + which, 0
         count += len(splits)
     place = w.scratch("uint32", count)

@@ -5,14 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from edgekit.convert import folding
 from edgekit.convert.emit import memory
 from edgekit.convert.emit.m2cgen_trees import emit_m2cgen
 from edgekit.convert.emit.network import emit_network
 from edgekit.convert.emit.packed_trees import emit_packed
-from edgekit.convert.emit.preprocessing import emit_function
+from edgekit.convert.emit.preprocessing import emit_function, emit_mixed_function
 from edgekit.convert.emit.syntax import C_TYPES, kernel_headers, literal, render
 from edgekit.convert.emit.writer import Writer
 from edgekit.convert.ir import Graph, Member, Pipeline, Tensor
+from edgekit.convert.row_types import RowTypes
 from edgekit.device_profiles.targets import Level
 from edgekit.formats.bundle import Network, Operation, Program, Slot
 from edgekit.formats.preprocessing import Preprocessing
@@ -32,14 +34,23 @@ class Source:
     live_bytes: int  # the most that its tensors need at once
 
 
-def _prepare_raw(w: Writer, preprocessing: Preprocessing, start: int, size: int, y: str, feeds: Tensor | None) -> None:
+def _prepare_raw(
+    w: Writer, pipeline: Pipeline, preprocessing: Preprocessing, start: int, size: int, y: str, feeds: Tensor | None
+) -> None:
     """Read the caller's sample in the type that it came in, since the source computes in that type."""
-    wide, narrow = (
-        f"{emit_function(w, preprocessing, size // preprocessing.width, dtype, feeds)}"
-        f"((const {C_TYPES[dtype]} *)x + {start}, {y})"
-        for dtype in ("float64", "float32")
-    )
-    w.line(f"if (MODEL_IS_WIDE(mode) ? {wide}\n                        : {narrow}) return 1;")
+    rows = size // preprocessing.width
+
+    def call(dtype: str) -> str:
+        return f"{emit_function(w, preprocessing, rows, dtype, feeds)}((const {C_TYPES[dtype]} *)x + {start}, {y})"
+
+    if w.compact:
+        w.line(f"if ({call('float32')}) return 1;")
+        return
+    choice = f"mode & MODEL_WIDE ? {call('float64')}\n    : {call('float32')}"
+    if mixed := emit_mixed_function(w, preprocessing, rows, pipeline.type_rules, feeds):
+        doubles = "(const double *)x"
+        choice = f"mode & MODEL_MIXED ? {mixed}({doubles} + {start}, {y}, {doubles} + MODEL_INPUTS)\n    : {choice}"
+    w.line(f"if ({choice}) return 1;")
 
 
 def _network(w: Writer, pipeline: Pipeline, member: Member, graph: Graph, precision: str | None) -> tuple[Tensor, ...]:
@@ -48,7 +59,7 @@ def _network(w: Writer, pipeline: Pipeline, member: Member, graph: Graph, precis
     start = 0
     for shape, tensor in zip(pipeline.schema.shapes, graph.inputs, strict=True):
         preprocessing = (member.preprocessing or Preprocessing.identity(1)).then("to_float32")
-        _prepare_raw(w, preprocessing, start, math.prod(shape), w.at(tensor), tensor)
+        _prepare_raw(w, pipeline, preprocessing, start, math.prod(shape), w.at(tensor), tensor)
         start += math.prod(shape)
     w.step += 1
     if precision:
@@ -72,12 +83,19 @@ def _gather(w: Writer, tensors: tuple[Tensor, ...], y: str) -> None:
 
 
 def _head(w: Writer, pipeline: Pipeline, head: Head, embedding: tuple[Tensor, ...], emitter: str) -> Tensor:
+    width = head.preprocessing.width
+    if embedding:
+        head = folding.for_float32(head, RowTypes(np.ones(width, bool)))
+    elif w.compact:
+        head = folding.for_float32(head, pipeline.row_types or RowTypes(np.zeros(width, bool)))
+    else:
+        head = folding.with_ranks(head)
     trees, preprocessing, dtype = head.trees, head.preprocessing, head.trees.threshold.dtype
     w.begin("the trees' features", "head and output" if embedding else "preprocessing")
     room = Tensor("features", (trees.features * dtype.itemsize // 4,))
     features = w.at(room) if dtype == np.float32 else f"(double *)({w.at(room)})"
     if not embedding:
-        _prepare_raw(w, preprocessing, 0, pipeline.schema.size, features, None)
+        _prepare_raw(w, pipeline, preprocessing, 0, pipeline.schema.size, features, None)
     else:
         joined = embedding[0]
         if len(embedding) > 1:
@@ -105,7 +123,7 @@ def _cast_vote(w: Writer, pipeline: Pipeline, index: int, scores: Tensor) -> Non
         return
     rest = sum(weights[index + 1 :]) + _ROUNDING * sum(weights) * (vote != Vote())  # whole votes add up exactly
     settled = f"mode & MODEL_EARLY && ek_settled(y, MODEL_OUTPUTS, {literal(rest)})"
-    w.line(f"if ({settled} &&\n    ek_sample_is_finite(x, MODEL_IS_WIDE(mode), MODEL_INPUTS)) return MODEL_SETTLED;")
+    w.line(f"if ({settled} &&\n    ek_sample_is_finite(x, mode & MODEL_WIDE, MODEL_INPUTS)) return MODEL_SETTLED;")
 
 
 def _members(w: Writer, pipeline: Pipeline, precision: str | None, emitter: str) -> None:
@@ -127,7 +145,7 @@ def emit(pipeline: Pipeline, precision: str | None, emitter: str, board: Level |
     offsets = memory.plan(w.buffers)
 
     def slots(tensors: tuple[Tensor, ...]) -> tuple[Slot, ...]:
-        return tuple(Slot(offsets[w.buffer(t)], t.shape, t.dtype, t.scale, t.zero) for t in tensors)
+        return tuple(Slot(offsets[w.buffer(t)], t.shape, t.dtype, t.scale, t.zero, t.limits) for t in tensors)
 
     program = Program(
         context_bytes=4 * memory.extent(offsets),
@@ -137,6 +155,8 @@ def emit(pipeline: Pipeline, precision: str | None, emitter: str, board: Level |
         operations=tuple(Operation(op.title, op.stage, op.bytes) for op in w.operations),
         members=len(pipeline.members),
         voters=tuple(member.name for member in pipeline.members if len(pipeline.members) > 1),
+        takes_float64=not board,
+        type_rules=() if board else pipeline.type_rules,
     )
     values = {"w": w, "offsets": offsets, "program": program, "schema": pipeline.schema, "task": pipeline.task}
     values |= {"stages": pipeline.describe(), "c_types": C_TYPES, "fused": board and board.has_fpu}

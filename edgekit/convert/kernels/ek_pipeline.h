@@ -20,13 +20,23 @@ EK_INLINE void ek_dequantize(const int8_t *x, float scale, int zero, float *y, i
     for (int i = 0; i < count; i++) y[i] = (float)(x[i] - zero) * scale;
 }
 
-/* The index of `value` among `keys`, or `otherwise`. */
-EK_INLINE double ek_find(double value, const double *keys, int count, double otherwise) {
+/* The index of `value` among `keys`, or -1. */
+EK_INLINE int ek_find(double value, const double *keys, int count) {
     if (value >= 0 && value < count && keys[(int)value] == value) return (int)value; /* text codes lie in order */
     for (int i = 0; i < count; i++) {
         if (keys[i] == value) return i;
     }
-    return otherwise;
+    return -1;
+}
+
+EK_INLINE float ek_index_orf(int index, float otherwise) { return index < 0 ? otherwise : (float)index; }
+EK_INLINE double ek_index_or(int index, double otherwise) { return index < 0 ? otherwise : index; }
+
+/* How many of the sorted `bounds` are below `value`. */
+EK_INLINE double ek_rank(double value, const double *bounds, int count) {
+    int below = 0;
+    for (; count > 1; count -= count / 2) below += bounds[below + count / 2 - 1] < value ? count / 2 : 0;
+    return below + (count && bounds[below] < value);
 }
 
 /* The first of equal scores wins. */

@@ -10,6 +10,7 @@
 #include "ek_matmul.h"
 
 #define EK_BANDS 4 /* at most */
+#define EK_BAND_TILE (EK_LANES > 1 ? 2 * EK_LANES : 4) /* outputs; few, to keep this rare code small */
 
 /* `count` values between `before` and `after` zeros, read as `rows` rows that start `stride` apart. */
 typedef struct {
@@ -92,7 +93,10 @@ EK_INLINE void ek_in_bands(const ek_matrix *matrix, ek_weight_type type, ek_inpu
         const int32_t peak = ek_peak(x.values, x.count, most), faint = ek_faint(&m, peak);
         const int32_t least = band < EK_BANDS && ek_mostly_faint(x.values, x.count, faint, most) ? faint : 0;
         const ek_rows rows = ek_rounded(&m, x, ek_from_bits(peak), least, most, scratch);
-        ek_tiles(&m, rows, 0, x.rows, 1, least ? flags & ~EK_THEN_RELU : flags, 0, y);
+        for (int column = 0; column < m.width; column += EK_BAND_TILE) {
+            const int width = ek_lesser(EK_BAND_TILE, m.width - column), own = least ? flags & ~EK_THEN_RELU : flags;
+            for (int row = 0; row < x.rows; row++) ek_tile(&m, rows, row, 1, column, width, own, y);
+        }
         most = least;
     }
 }

@@ -48,7 +48,8 @@ class Stages:
         network = Network(self._content)
         ranges.equalize(network, ranges.measure(network, self._samples))
         for i, spread in ranges.measure(network, self._samples).items():
-            low, high = spread.limits()
+            is_input = i in network.graph.inputs  # whose whole range gets an answer
+            low, high = (float(spread.low.min()), float(spread.high.max())) if is_input else spread.limits()
             network.graph.tensors[i].quantization = tflite_file.schema().QuantizationParametersT([low], [high])
         return network.content()
 

@@ -1,7 +1,6 @@
 /* The part of math.h that the kernels use, for images that are built without a C library. */
 #define INFINITY __builtin_inff()
 #define NAN __builtin_nanf("")
-#define isnan __builtin_isnan
 #define fabs __builtin_fabs
 #define fabsf __builtin_fabsf
 #define sqrtf __builtin_sqrtf

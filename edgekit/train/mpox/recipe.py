@@ -99,6 +99,7 @@ def train(folder: Path, output: Path, options: MpoxOptions, weights: Sequence[st
     division = divide(photos, options)
     task = Task("probabilities", ((len(photos.classes),),), photos.classes, notice=NOTICE)
     truth, (splits, check_data) = photos.labels(division.test), _splits(photos, division)
+    photographs = min(len(np.unique(division.validation[:, 0])), _CHECK_IMAGES)
 
     with core.checkpoints_for(output) as checkpoints, RUN.create(output) as stage:
         members = train_members({name: networks[name] for name in names}, photos, division, options, checkpoints)
@@ -127,7 +128,7 @@ def train(folder: Path, output: Path, options: MpoxOptions, weights: Sequence[st
             log.info(f"Recording the answers of {name} on {len(splits.validation.y)} {check_data}")
             trained = runs.Trained(photos.schema, task, [Original((), own.network) for own in chosen], vote)
             metrics = {"test": models[name]["test"]} | shared
-            pipeline = runs.write_pipeline(place, trained, splits, check_data=check_data)
+            pipeline = runs.write_pipeline(place, trained, splits, check_data=check_data, check_groups=photographs)
             runs.write_index(place, output.name, "mpox", metrics, pipeline, charts)
             return metrics
 

@@ -1,0 +1,184 @@
+"""Fold scalers into the thresholds of the trees behind them.
+
+Steps that keep the order of values need not be computed: each threshold moves to the last input that still goes left.
+That input is found by bisection on the steps themselves, so it is exact whatever they round, and no math library's
+logarithm takes part when the model runs.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from edgekit.convert.row_types import RowTypes
+from edgekit.formats.preprocessing import Feature, Preprocessing, Step, evaluate, rule_holds
+from edgekit.formats.trees import Ensemble
+from edgekit.sources.chain import Head
+
+Widen = Callable[[np.ndarray], np.ndarray]
+_LOGARITHMS = ("log1p", "arcsinh")
+_ARITHMETIC = ("subtract", "add", "multiply", "divide", "clip", *_LOGARITHMS)
+_CATEGORICAL = ("equals", "is_missing", "lookup", "require_known")
+_ORDINARY = (0.0, 1.0, -1.0, 1e3, -1e3, 1e9, -1e9)  # steps take at least one of these
+
+
+def _last_where(holds: Callable[[np.ndarray], np.ndarray], count: int, dtype: str) -> np.ndarray:
+    """For `count` conditions that each hold up to some number, the last such number; -inf where there is none."""
+    whole = np.dtype(dtype.replace("float", "int"))
+    top = np.array(np.inf, dtype).view(whole)
+
+    def number(place: np.ndarray) -> np.ndarray:  # the bits of a float count its places from zero
+        return np.copysign(np.abs(place).view(dtype), place).astype(dtype)
+
+    low, high = np.full(count, -top, whole), np.full(count, top + 1, whole)
+    for _ in range(8 * whole.itemsize):
+        middle = (low & high) + ((low ^ high) >> 1)
+        goes_on = holds(number(middle))
+        low, high = np.where(goes_on, middle, low), np.where(goes_on, high, middle)
+    return number(low)
+
+
+def _keeps_order(step: Step) -> bool:
+    return step.operation not in _CATEGORICAL and not (
+        step.operation in ("multiply", "divide") and not step.constants[0] > 0
+    )
+
+
+def _divide(steps: Sequence[Step]) -> tuple[tuple[Step, ...], tuple[Step, ...]]:
+    """The steps that must stay, and those behind them that may fold."""
+    stay = max((i + 1 for i, step in enumerate(steps) if not _keeps_order(step)), default=0)
+    return tuple(steps[:stay]), tuple(steps[stay:])
+
+
+def _fold(
+    steps: Sequence[Step], thresholds: np.ndarray, dtype: str, widen: Widen
+) -> tuple[list[Step], np.ndarray] | None:
+    """Checks and bounds on a value of `dtype` that act as `steps` and `thresholds` do on `widen(value)`."""
+
+    def ordered(upto: int, x: np.ndarray) -> np.ndarray:
+        """A logarithm's NaN counts as the lowest."""
+        y = evaluate([step for step in steps[:upto] if step.operation not in ("fill", "blank")], widen(x))[0]
+        return np.where(np.isnan(y), -np.inf, y)
+
+    def bounds_of(values: np.ndarray, upto: int = len(steps)) -> np.ndarray:
+        return _last_where(lambda x: ordered(upto, x) <= values, len(values), dtype)
+
+    def outcome(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return evaluate(steps, widen(x))
+
+    ordinary = np.array(_ORDINARY, dtype)
+    if not len(taken := ordinary[~outcome(ordinary)[1]]):
+        return None
+    checks, bounds, largest = [], bounds_of(thresholds), float(np.finfo(dtype).max)
+    low = _last_where(lambda x: (x < taken[0]) & outcome(x)[1], 1, dtype)
+    high = _last_where(lambda x: (x <= taken[0]) | ~outcome(x)[1], 1, dtype)
+    if outcome(np.array([-np.inf, np.inf], dtype))[1].any():
+        checks.append(Step("require_between", (float(low[0]), float(high[0]))))
+    elif np.isneginf(bounds).any() or any(step.operation == "log1p" for step in steps):
+        checks.append(Step("clip", (-largest, np.inf)))  # so that every value is above a bound of -inf
+
+    for i, step in enumerate(steps):
+        if step.operation == "blank":
+            value = evaluate(steps[:i], widen(ordinary))[0].dtype.type(step.constants[0])
+            ends = bounds_of(np.array([np.nextafter(value, -np.inf), value]), i)
+            checks.append(Step("blank_between", tuple(ends.tolist())))
+    gaps = [Step("blank_between", (-np.inf, float(end))) for end in _logarithm_starts(steps, dtype, widen)]
+    (filled,), (refused,) = outcome(np.array([np.nan], dtype))
+    if refused:
+        orders = [[Step("require_present"), *checks, *gaps], [*checks, *gaps, Step("require_present")]]
+    elif np.isnan(filled):
+        orders = [[*checks, *gaps]]
+    else:  # any input with the filling's rank may stand in for it
+        rank = int(np.searchsorted(thresholds, filled))
+        stand_in = np.nextafter(bounds[rank - 1], np.inf) if rank else min(*bounds[:1], high[0], largest)
+        fill = Step("fill", (float(stand_in),))
+        orders = [[*checks, *gaps, fill], [*checks, fill, *gaps], [Step("require_present"), *checks, *gaps, fill]]
+
+    ends = np.array([value for step in (*checks, *gaps) for value in step.constants])
+    with np.errstate(over="ignore"):
+        edges = np.concatenate([bounds, ends, ordinary, [-np.inf, np.inf, np.nan, -2]]).astype(dtype)
+        edges = np.concatenate([edges, np.nextafter(edges, np.inf), np.nextafter(edges, -np.inf)])
+    expected = _ranks(*outcome(edges), thresholds)
+    own = next((own for own in orders if np.array_equal(_ranks(*evaluate(own, edges), bounds), expected)), None)
+    return None if own is None else (own, bounds)
+
+
+def _logarithm_starts(steps: Sequence[Step], dtype: str, widen: Widen) -> list[float]:
+    """The last input that is outside the range of a logarithm among the steps, if any input is."""
+    arithmetic = [step for step in steps if step.operation not in ("fill", "blank")]
+    if not any(step.operation == "log1p" for step in steps):
+        return []
+    (end,) = _last_where(lambda x: np.isnan(evaluate(arithmetic, widen(x))[0]), 1, dtype).tolist()
+    return [end] if end > -np.inf else []
+
+
+def _ranks(values: np.ndarray, refused: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
+    """All that trees can tell of values: -2 for a refusal, -1 for NaN, or else how many thresholds are below."""
+    return np.where(refused, -2, np.where(np.isnan(values), -1, np.searchsorted(thresholds, values)))
+
+
+def _splits_by_feature(trees: Ensemble) -> list[np.ndarray]:
+    nodes = np.flatnonzero(trees.left >= 0)
+    nodes = nodes[np.argsort(trees.feature[nodes], kind="stable")]
+    return np.split(nodes, np.searchsorted(trees.feature[nodes], np.arange(1, trees.features)))
+
+
+def _in_float32(steps: Sequence[Step]) -> tuple[Step, ...]:
+    """Steps without arithmetic, which match a float32 with the constants that round to it."""
+    kept = (step for step in steps if not step.operation.startswith("to_"))
+    return tuple(replace(step, constants=tuple(np.array(step.constants, np.float32).tolist())) for step in kept)
+
+
+def _computes(steps: Sequence[Step]) -> bool:
+    return any(step.operation in _ARITHMETIC for step in steps)
+
+
+def _float32_feature(
+    feature: Feature, thresholds: np.ndarray, categorical: bool, types: RowTypes
+) -> tuple[Feature, np.ndarray]:
+    column = feature.source
+    steps = (Step("to_float32" if types.narrow[column] else "to_float64"), *feature.steps)
+    if not _computes(steps) and thresholds.dtype == np.float32:  # the source itself rounds to float32
+        return Feature(column, (*_in_float32(steps), Step("to_float32"))), thresholds
+    stay, rest = (steps, ()) if categorical else _divide(steps)
+    then = (Step("to_" + evaluate(stay, np.zeros(1))[0].dtype.name), *rest)  # type: ignore[arg-type]
+    folded = _fold(then, thresholds, "float32", (lambda x: x) if stay else lambda x: types.widen(column, x))
+    if folded is None:
+        stay, folded = steps, ([], _last_where(lambda x: x <= thresholds, len(thresholds), "float32"))
+    stay = stay if _computes(stay) else _in_float32(stay)
+    return Feature(column, (*stay, Step("to_float32"), *folded[0], Step("to_float32"))), folded[1]
+
+
+def for_float32(head: Head, types: RowTypes) -> Head:
+    """A head that takes float32 alone, and reaches the leaves that the source does on rows of these `types`."""
+    trees, rules, features = head.trees, head.preprocessing.type_rules, []
+    moved = np.zeros(trees.nodes, np.float32)
+    for feature, nodes in zip(head.preprocessing.features, _splits_by_feature(trees), strict=True):
+        thresholds, which = np.unique(trees.threshold[nodes], return_inverse=True)
+        typed = feature.typed(lambda rule: rule_holds(rules[rule], types.narrow))
+        folded, bounds = _float32_feature(typed, thresholds, bool((trees.category_set[nodes] >= 0).any()), types)
+        features.append(folded)
+        moved[nodes] = bounds[which]
+    return Head(Preprocessing(head.preprocessing.width, tuple(features)), replace(trees, threshold=moved))
+
+
+def with_ranks(head: Head) -> Head:
+    """A head for several input types, in which features behind a logarithm end as their rank among the thresholds.
+    `fold_rank` then folds the logarithm away for each type."""
+    trees, features, moved = head.trees, list(head.preprocessing.features), head.trees.threshold.copy()
+    logged = [i for i, feature in enumerate(features) if any(step.operation in _LOGARITHMS for step in feature.steps)]
+    splits = _splits_by_feature(trees) if logged else []
+    for i in (i for i in logged if (trees.category_set[splits[i]] < 0).all()):
+        thresholds, moved[splits[i]] = np.unique(trees.threshold[splits[i]], return_inverse=True)
+        features[i] = features[i].then("rank", *thresholds)
+    return Head(replace(head.preprocessing, features=tuple(features)), replace(trees, threshold=moved))
+
+
+def fold_rank(feature: Feature, dtype: str) -> Feature:
+    """Of a feature without type rules, whose input is of `dtype`."""
+    if not feature.steps or feature.steps[-1].operation != "rank":
+        return feature
+    stay, rest = _divide(feature.steps[:-1])
+    dtype = evaluate(stay, np.zeros(1, dtype))[0].dtype.name
+    folded = _fold(rest, np.array(feature.steps[-1].constants), dtype, lambda x: x)
+    return feature if folded is None else Feature(feature.source, (*stay, *folded[0])).then("rank", *folded[1])
