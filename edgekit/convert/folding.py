@@ -5,6 +5,7 @@ That input is found by bisection on the steps themselves, so it is exact whateve
 logarithm takes part when the model runs.
 """
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -50,66 +51,70 @@ def _divide(steps: Sequence[Step]) -> tuple[tuple[Step, ...], tuple[Step, ...]]:
     return tuple(steps[:stay]), tuple(steps[stay:])
 
 
-def _fold(
-    steps: Sequence[Step], thresholds: np.ndarray, dtype: str, widen: Widen
-) -> tuple[list[Step], np.ndarray] | None:
-    """Checks and bounds on a value of `dtype` that act as `steps` and `thresholds` do on `widen(value)`."""
+def _input_checks(steps: Sequence[Step], dtype: str, widen: Widen) -> list[Step] | None:
+    """Steps on a raw value that refuse and blank the numbers which `steps` do. None if they take no ordinary one."""
+    on_numbers = [step for step in steps if step.operation not in ("fill", "blank")]
 
-    def ordered(upto: int, x: np.ndarray) -> np.ndarray:
-        """A logarithm's NaN counts as the lowest."""
-        y = evaluate([step for step in steps[:upto] if step.operation not in ("fill", "blank")], widen(x))[0]
-        return np.where(np.isnan(y), -np.inf, y)
+    def result(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return evaluate(on_numbers, widen(x))
 
-    def bounds_of(values: np.ndarray, upto: int = len(steps)) -> np.ndarray:
-        return _last_where(lambda x: ordered(upto, x) <= values, len(values), dtype)
+    def unusable(x: np.ndarray) -> np.ndarray:
+        values, refused = result(x)
+        return refused | np.isnan(values)
 
-    def outcome(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return evaluate(steps, widen(x))
-
-    ordinary = np.array(_ORDINARY, dtype)
-    if not len(taken := ordinary[~outcome(ordinary)[1]]):
+    ordinary, largest = np.array(_ORDINARY, dtype), float(np.finfo(dtype).max)
+    if not len(taken := ordinary[~unusable(ordinary)]):
         return None
-    checks, bounds, largest = [], bounds_of(thresholds), float(np.finfo(dtype).max)
-    low = _last_where(lambda x: (x < taken[0]) & outcome(x)[1], 1, dtype)
-    high = _last_where(lambda x: (x <= taken[0]) | ~outcome(x)[1], 1, dtype)
-    if outcome(np.array([-np.inf, np.inf], dtype))[1].any():
-        checks.append(Step("require_between", (float(low[0]), float(high[0]))))
-    elif np.isneginf(bounds).any() or any(step.operation == "log1p" for step in steps):
-        checks.append(Step("clip", (-largest, np.inf)))  # so that every value is above a bound of -inf
-
+    (undefined,) = _last_where(lambda x: (x < taken[0]) & np.isnan(result(x)[0]), 1, dtype).tolist()
+    (low,) = _last_where(lambda x: (x < taken[0]) & unusable(x), 1, dtype).tolist()
+    (high,) = _last_where(lambda x: (x <= taken[0]) | ~unusable(x), 1, dtype).tolist()
+    if not evaluate(steps, np.array([-np.inf], widen(ordinary).dtype))[1][0]:
+        checks = [Step("clip", (-largest, np.inf))]  # so that every number is above a bound of -inf
+    else:
+        checks = [Step("require_bounded")] if undefined > -np.inf else []
     for i, step in enumerate(steps):
         if step.operation == "blank":
             value = evaluate(steps[:i], widen(ordinary))[0].dtype.type(step.constants[0])
-            ends = bounds_of(np.array([np.nextafter(value, -np.inf), value]), i)
+            ends = _bounds(steps[:i], np.array([np.nextafter(value, -np.inf), value]), dtype, widen)
             checks.append(Step("blank_between", tuple(ends.tolist())))
-    gaps = [Step("blank_between", (-np.inf, float(end))) for end in _logarithm_starts(steps, dtype, widen)]
-    (filled,), (refused,) = outcome(np.array([np.nan], dtype))
-    if refused:
-        orders = [[Step("require_present"), *checks, *gaps], [*checks, *gaps, Step("require_present")]]
-    elif np.isnan(filled):
-        orders = [[*checks, *gaps]]
-    else:  # any input with the filling's rank may stand in for it
-        rank = int(np.searchsorted(thresholds, filled))
-        stand_in = np.nextafter(bounds[rank - 1], np.inf) if rank else min(*bounds[:1], high[0], largest)
-        fill = Step("fill", (float(stand_in),))
-        orders = [[*checks, *gaps, fill], [*checks, fill, *gaps], [Step("require_present"), *checks, *gaps, fill]]
+    if undefined > -np.inf:  # outside the range of a logarithm
+        checks.append(Step("blank_between", (-np.inf, undefined)))
+    if low > undefined or high < np.inf or not checks:
+        checks.append(Step("require_between", (low, high)))
+    return checks
 
-    ends = np.array([value for step in (*checks, *gaps) for value in step.constants])
+
+def _bounds(steps: Sequence[Step], thresholds: np.ndarray, dtype: str, widen: Widen) -> np.ndarray:
+    """For each threshold, the last input that `steps` leave at or below it. A logarithm's NaN counts as below."""
+    on_numbers = [step for step in steps if step.operation not in ("fill", "blank")]
+    return _last_where(lambda x: ~(evaluate(on_numbers, widen(x))[0] > thresholds), len(thresholds), dtype)
+
+
+def _fold(
+    steps: Sequence[Step], thresholds: np.ndarray, dtype: str, widen: Widen
+) -> tuple[list[Step], np.ndarray] | None:
+    """Checks and bounds on a value of `dtype` that act as `steps` and `thresholds` do on `widen(value)`.
+
+    None where no order of the checks does so at every edge; the steps must then be computed.
+    """
+    if (checks := _input_checks(steps, dtype, widen)) is None:
+        return None
+    bounds = _bounds(steps, thresholds, dtype, widen)
+    ends = [value for step in checks for value in step.constants]
+    edges = np.concatenate([bounds, ends, _ORDINARY, [-np.inf, np.inf, np.nan]]).astype(dtype)
     with np.errstate(over="ignore"):
-        edges = np.concatenate([bounds, ends, ordinary, [-np.inf, np.inf, np.nan, -2]]).astype(dtype)
         edges = np.concatenate([edges, np.nextafter(edges, np.inf), np.nextafter(edges, -np.inf)])
-    expected = _ranks(*outcome(edges), thresholds)
+    expected = _ranks(*evaluate(steps, widen(edges)), thresholds)
+
+    # What becomes of a missing value, and of one that the checks blank. Any input of its rank stands in for a filling.
+    ways: list[list[Step]] = [[], [Step("require_present")]]
+    for missing in (np.isnan(edges), np.isnan(evaluate(checks, edges)[0])):
+        for rank in np.unique(expected[missing & (expected >= 0)]):
+            alike = edges[(expected == rank) & np.isfinite(evaluate(checks, edges)[0])]
+            ways += [[Step("fill", (float(value),))] for value in alike[:1]]
+    orders = ([*before, *checks, *after] for before, after in itertools.product(ways, repeat=2))
     own = next((own for own in orders if np.array_equal(_ranks(*evaluate(own, edges), bounds), expected)), None)
     return None if own is None else (own, bounds)
-
-
-def _logarithm_starts(steps: Sequence[Step], dtype: str, widen: Widen) -> list[float]:
-    """The last input that is outside the range of a logarithm among the steps, if any input is."""
-    arithmetic = [step for step in steps if step.operation not in ("fill", "blank")]
-    if not any(step.operation == "log1p" for step in steps):
-        return []
-    (end,) = _last_where(lambda x: np.isnan(evaluate(arithmetic, widen(x))[0]), 1, dtype).tolist()
-    return [end] if end > -np.inf else []
 
 
 def _ranks(values: np.ndarray, refused: np.ndarray, thresholds: np.ndarray) -> np.ndarray:

@@ -183,8 +183,9 @@ def from_objects(
     drawn = data.read(schema) if data else Drawn(synthetic_samples(pipeline))
     narrow = narrow_columns(drawn.frame, schema.columns, pipeline.type_rules)
     pipeline = _with_row_types(pipeline, drawn.x if data else None, narrow)
-    if not data and pipeline.row_types and pipeline.row_types.narrow.all():
-        drawn = Drawn(drawn.x.astype(np.float32))
+    if not data and (types := pipeline.row_types):  # made-up rows are of the type that the real ones would have
+        rows = drawn.x.astype(np.float32) if types.narrow.all() else drawn.x
+        drawn = Drawn(types.as_on_a_board(rows) if shop.compact else rows)
     screen = _screen(pipeline, shop)
     drawn = _accepted(screen, drawn, narrow, report=bool(data))
     calibration, check = _divided(drawn, options) if pipeline.graphs else (drawn.x[:0], drawn)

@@ -9,7 +9,7 @@ from edgekit.formats.bundle import TUNING_FILE
 def _recorded(bundle: Path) -> dict[str, str]:
     try:
         return dict(json.loads((bundle / TUNING_FILE).read_bytes()))
-    except (OSError, ValueError, TypeError):  # it is only a preference between two proven engines
+    except (OSError, ValueError, TypeError):  # it is only a preference between two checked engines
         return {}
 
 

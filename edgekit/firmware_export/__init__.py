@@ -1,4 +1,4 @@
-"""Package a bundle's C for a board, and prove it on an emulated core. No model code is generated here."""
+"""Package a bundle's C for a board, and check it on an emulated core. No model code is generated here."""
 
 import re
 import tempfile
@@ -83,7 +83,7 @@ def _renamed(bundle: Folder[Manifest], folder: str, name: str) -> dict[str, str]
 
 
 def export(path: Path, output: Path, layout: str = "c", name: str | None = None) -> dict[str, Any]:
-    """Write the library and return its measurements. Nothing is written if the proof fails."""
+    """Write the library and return its measurements. Nothing is written if the check fails."""
     bundle = BUNDLE.open(path)
     manifest, name = bundle.record, c_name(name or path.resolve().name.removesuffix(".edgekit"))
     if not is_microcontroller(manifest.device):

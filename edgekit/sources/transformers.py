@@ -128,6 +128,8 @@ def _imputer(imputer: Any, flow: Flow) -> Flow:
     import pandas as pd
 
     flow, code = flow.as_array(), flow.vocabulary.code
+    if imputer.statistics_.dtype != object:
+        flow = flow.each("require_bounded")
     if not pd.isna(imputer.missing_values):
         flow = flow.each("require_present")
         flow = flow.each("blank", [code(f, imputer.missing_values) for f in flow.features], cast=True)

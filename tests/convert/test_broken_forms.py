@@ -32,7 +32,7 @@ def windows(shop):
     keras.utils.set_random_seed(0)
     y = rng.choice(3, 3000, p=[0.5, 0.49, 0.01])
     x = (rng.normal(size=(3000, 6, 4)) + 2 * np.eye(4)[y, None]).astype(np.float32)
-    layers = [keras.layers.Flatten(), keras.layers.Dense(16, "relu"), keras.layers.Dense(3, "softmax")]
+    layers = [keras.layers.Flatten(), keras.layers.Dense(360, "relu"), keras.layers.Dense(3, "softmax")]
     source = trained(keras, (6, 4), layers, "sparse_categorical_crossentropy", x, y)
 
     def judged(change, data=x, calibrated=False):

@@ -47,7 +47,8 @@ def test_equalizing_rescues_channels_of_very_different_size(keras, rng, tmp_path
     layers[1].kernel.assign(np.asarray(layers[1].kernel) / gains[:, None])
     manifest = convert(source, data=x, output=tmp_path / "b", precision="int8")
     stock, equalized = (c for c in manifest.candidates if c.variant in ("", "equalized") and c.precision == "int8")
-    assert stock.rejected and equalized.passed
+    on_real_samples = [all(f.passed for f in c.figures if not f.probe) for c in (stock, equalized)]
+    assert on_real_samples == [False, True]
     assert np.abs(edgekit.load(tmp_path / "b")(x) - source(x)).mean() < 0.01
 
 

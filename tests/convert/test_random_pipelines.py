@@ -1,6 +1,8 @@
 """Seeded random pipelines on hard inputs: a host bundle, its Arm libraries and an exported board build against the
 source."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -97,6 +99,8 @@ def test_trees_reach_the_sources_leaves_everywhere(tmp_path, seed):
     expected = getattr(source, "predict_proba", source.predict)(hard).reshape(len(hard), -1)
     for place, found in everywhere(tmp_path, rng, hard, source, data=(table[:1200], y[:1200])).items():
         np.testing.assert_allclose(found.reshape(expected.shape), expected, rtol=2e-7, atol=1e-6, err_msg=place)
+    host, board = ((tmp_path / name / "c/model.c").read_text() for name in ("pi", "board"))
+    assert not re.search(r"log1p|asinh", host + board) and not re.search(r"v\d [-+*/] ", board)
 
 
 @pytest.mark.parametrize("seed", range(2))

@@ -46,12 +46,16 @@ def test_a_column_with_more_digits_than_a_board_takes_is_named(rng, tmp_path):
 # As the RP2040's ROM: every operation takes NaN for infinity.
 DROPS_NAN = """
 #include <stdint.h>
-#include <string.h>
-static float f(float x) { uint32_t b; memcpy(&b, &x, 4); if (b << 1 > 0xff000000u) b &= 0xff800000u; memcpy(&x, &b, 4); return x; }
-static double d(double x) { uint64_t b; memcpy(&b, &x, 8); if (b << 1 > 0xffeull << 52) b &= 0xfffull << 52; memcpy(&x, &b, 8); return x; }
-#define TWO(R, T, name, drop) R __real___aeabi_##name(T, T); R __wrap___aeabi_##name(T a, T b) { return __real___aeabi_##name(drop(a), drop(b)); }
-#define ALL(T, p) TWO(T, T, p##add, p) TWO(T, T, p##sub, p) TWO(T, T, p##mul, p) TWO(T, T, p##div, p) TWO(int, T, p##cmpeq, p) \\
-    TWO(int, T, p##cmplt, p) TWO(int, T, p##cmple, p) TWO(int, T, p##cmpgt, p) TWO(int, T, p##cmpge, p) TWO(int, T, p##cmpun, p)
+#define DROP(T, Bits, name, infinity) static T name(T x) { \\
+    union { T x; Bits bits; } own = {x}; \\
+    if (own.bits << 1 > infinity << 1) own.bits = infinity; \\
+    return own.x; }
+DROP(float, uint32_t, f, 0x7f800000u) DROP(double, uint64_t, d, 0x7ff0000000000000ull)
+#define TWO(R, T, name, drop) R __real___aeabi_##name(T, T); \\
+    R __wrap___aeabi_##name(T a, T b) { return __real___aeabi_##name(drop(a), drop(b)); }
+#define ALL(T, p) TWO(T, T, p##add, p) TWO(T, T, p##sub, p) TWO(T, T, p##mul, p) TWO(T, T, p##div, p) \\
+    TWO(int, T, p##cmpeq, p) TWO(int, T, p##cmplt, p) TWO(int, T, p##cmple, p) \\
+    TWO(int, T, p##cmpgt, p) TWO(int, T, p##cmpge, p) TWO(int, T, p##cmpun, p)
 ALL(float, f) ALL(double, d)
 double __real___aeabi_f2d(float), __wrap___aeabi_f2d(float x);
 float __real___aeabi_d2f(double), __wrap___aeabi_d2f(double x);
@@ -104,7 +108,7 @@ def pico(tmp_path_factory):
     keras.utils.set_random_seed(0)
     y = np.arange(3000) % 2
     x = (rng.normal(size=(3000, 8, 3)) + 1.2 * y[:, None, None] - 0.6).astype(np.float32)
-    layers = [keras.layers.LSTM(8), keras.layers.Dense(1, "sigmoid")]
+    layers = [keras.layers.LSTM(24), keras.layers.Dense(1, "sigmoid")]
     source = trained(keras, (8, 3), layers, "binary_crossentropy", x, y, 4)
     manifest = convert(source, data=(x[:2000], y[:2000]), device="pico", output=folder / "b")
     assert manifest.chosen.name == "native int8 (integer)"

@@ -10,6 +10,7 @@
 #include "ek_matmul.h"
 
 #define EK_BANDS 4 /* at most */
+#define EK_BAND_RATIO 64 /* of the sizes in any band but the last, at most */
 #define EK_BAND_TILE (EK_LANES > 1 ? 2 * EK_LANES : 4) /* outputs; few, to keep this rare code small */
 
 /* `count` values between `before` and `after` zeros, read as `rows` rows that start `stride` apart. */
@@ -91,7 +92,8 @@ EK_INLINE void ek_in_bands(const ek_matrix *matrix, ek_weight_type type, ek_inpu
     int32_t most = INT32_MAX;
     for (int band = 1; most; band++, flags |= EK_ACCUMULATE) {
         const int32_t peak = ek_peak(x.values, x.count, most), faint = ek_faint(&m, peak);
-        const int32_t least = band < EK_BANDS && ek_mostly_faint(x.values, x.count, faint, most) ? faint : 0;
+        const int32_t cut = ek_greater(faint, ek_size_bitsf(ek_from_bits(peak) * (1.0f / EK_BAND_RATIO)));
+        const int32_t least = band < EK_BANDS && ek_mostly_faint(x.values, x.count, faint, most) ? cut : 0;
         const ek_rows rows = ek_rounded(&m, x, ek_from_bits(peak), least, most, scratch);
         for (int column = 0; column < m.width; column += EK_BAND_TILE) {
             const int width = ek_lesser(EK_BAND_TILE, m.width - column), own = least ? flags & ~EK_THEN_RELU : flags;
