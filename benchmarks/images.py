@@ -13,7 +13,7 @@ import edgekit
 from benchmarks import mpox, peers
 from benchmarks.common import CACHE, Row
 from benchmarks.startup import converted
-from edgekit.convert import convert, subject
+from edgekit.convert import convert
 from edgekit.edge_runtime.timing import interleaved
 from edgekit.formats import images
 from edgekit.formats.bundle import BUNDLE
@@ -68,7 +68,7 @@ def mobilenet() -> Iterator[Row]:
     yield converted("MobileNet, alpha 0.25", 120, run)
     model, what, x = (
         edgekit.load(run.with_suffix(".edgekit")),
-        subject.from_run_folder(run),
+        peers.subject_of(run),
         np.load(run / "test.npz")["x"],
     )
     chosen = BUNDLE.open(run.with_suffix(".edgekit")).record.chosen
@@ -97,7 +97,7 @@ def ensemble() -> Iterator[Row]:
     if not (bundle := run.with_suffix(".edgekit")).exists():
         convert(run, output=bundle)
     model, x = edgekit.load(bundle), np.load(run / "test.npz")["x"]
-    files = list(map(_stock, subject.from_run_folder(run).networks))
+    files = list(map(_stock, peers.subject_of(run).networks))
     ours, full, theirs = _race([model.predict, model, _by_hand(model, files)], x, 1)
     on_disk, floats = sum(file.stat().st_size for file in bundle.rglob("*")), sum(map(len, files))
     assert floats >= 3 * on_disk

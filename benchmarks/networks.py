@@ -96,10 +96,11 @@ def compare(name: str, model: Any, x: np.ndarray, y: np.ndarray, needs: tuple[fl
         shop, options = Workshop.at(Path(folder)), Options()
         sources = importing.originals([model], None, None)
         what = subject.from_objects(sources, Data.of((x, y), None), None, options, shop)
-        passed = [trial for trial in contest.hold(what, options, shop, Converter()).trials if trial.passed]
-        chosen, singles = trials.best(passed, "latency"), list(x[:, None])
+        outcome = contest.hold(what, options, shop, Converter())
+        chosen, singles = trials.best(outcome.trials, "latency"), list(x[:, None])
         onnx = peers.passing(name, peers.onnx_calls(model, x, Path(folder)), what)
-        calls = {t.candidate.name: peers.litert_call(t, shop) for t in passed if t.candidate.engine == "litert"} | onnx
+        litert = [t for t in outcome.of("litert") if t.answers and not peers.objection(what, t.answers[0].outputs)]
+        calls = {trial.candidate.name: peers.litert_call(trial, shop) for trial in litert} | onnx
         theirs = {n: (call, singles) for n, call in calls.items()}
 
         def ours(trial: trials.Trial, inputs: list[np.ndarray]) -> Peers:
@@ -111,7 +112,7 @@ def compare(name: str, model: Any, x: np.ndarray, y: np.ndarray, needs: tuple[fl
         if len(needs) == 1:
             return
 
-        plain = next(trial for trial in passed if trial.candidate.name == "native float32")
+        plain = next(trial for trial in outcome.trials if trial.candidate.name == "native float32")
         times = _race(ours(plain, singles) | {n: own for n, own in theirs.items() if "float32" in n}, 31)
         share = what.pipeline.graphs[0].multiply_adds / times[OURS] / peak_rate(shop)
         yield against(f"{name}: the same at float32", f"{share:.0%} of the peak rate", times, needs[1])

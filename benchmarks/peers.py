@@ -1,6 +1,7 @@
 """A Keras network on LiteRT and onnxruntime, in each form that they offer."""
 
 import logging
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from benchmarks.common import left_out, session
-from edgekit.convert import gate, tflite_forms, trials
+from edgekit.convert import subject, tflite_forms, trials
+from edgekit.convert.gate.judge import Gate, rejection
 from edgekit.convert.options import Options
 from edgekit.convert.subject import Subject
 from edgekit.convert.workshop import Workshop
@@ -18,6 +20,11 @@ from edgekit.formats.schema import split
 from edgekit.quiet import muted
 
 Call = Callable[[np.ndarray], np.ndarray]
+
+
+def subject_of(run: Path) -> Subject:
+    with tempfile.TemporaryDirectory() as folder:
+        return subject.from_run_folder(run, Workshop.at(Path(folder)))
 
 
 def litert_call(trial: trials.Trial, shop: Workshop) -> Call:
@@ -94,6 +101,11 @@ def onnx_calls(model: Any, x: np.ndarray, folder: Path) -> dict[str, Call]:
     return {f"onnxruntime {file.stem}": session(file.read_bytes()) for file in sorted(folder.glob("*.onnx"))}
 
 
+def objection(what: Subject, found: np.ndarray) -> str:
+    """A peer is held to the gate's limits on the check samples, but spared its probes and its rule against luck."""
+    return rejection(Gate(what, Options(), board=False, candidates=0).real_figures(found, exact=False))
+
+
 def passing(
     work: str, calls: dict[str, Call], what: Subject, size: int = 1, x: np.ndarray | None = None
 ) -> dict[str, Call]:
@@ -103,7 +115,7 @@ def passing(
     batches = np.resize(x, (-(-len(x) // size), size, *x.shape[1:]))
     for name, call in calls.items():
         found = np.concatenate([call(batch) for batch in batches])[: len(x)]
-        if why := trials.rejection(gate.labels(what.pipeline.task, what.expected, found, evidence.truth, Options())):
+        if why := objection(what, found):
             left_out(work, name, why)
         else:
             kept[name] = call

@@ -12,7 +12,7 @@ import edgekit
 from benchmarks import peers
 from benchmarks.common import Row, measure
 from edgekit import demo
-from edgekit.convert import convert, subject
+from edgekit.convert import convert
 from edgekit.edge_runtime import machine
 from edgekit.edge_runtime.timing import interleaved
 from edgekit.train.intrusion import ids
@@ -97,7 +97,7 @@ def _against_pandas(folder: Path) -> Iterator[Row]:
     options, small = IdsOptions(epochs=3), write_flows(folder / "small.csv", 5000)
     ids.train([], [small], folder / "run", options)
     convert(folder / "run", output=folder / "b")
-    what, target = subject.from_run_folder(folder / "run"), ids.read_target([small], *ids.wanted(options), options)
+    what, target = peers.subject_of(folder / "run"), ids.read_target([small], *ids.wanted(options), options)
     data = ids.prepare(target, ids.columns_of([target]), options)
     (network,), x = what.networks, what.evidence.traces[0].network_inputs[..., None]
     forms = {
