@@ -93,7 +93,7 @@ def compare(name: str, model: Any, x: np.ndarray, y: np.ndarray, needs: tuple[fl
     """What `convert` chooses by default against every variant that passes the same gate. With one target,
     only on single samples."""
     with tempfile.TemporaryDirectory() as folder:
-        shop, options = Workshop.at(Path(folder)), Options()
+        shop, options = Workshop.at(Path(folder)), Options(allow_chance=True)  # the long ones are barely trained
         sources = importing.originals([model], None, None)
         what = subject.from_objects(sources, Data.of((x, y), None), None, options, shop)
         outcome = contest.hold(what, options, shop, Converter())
