@@ -49,6 +49,7 @@ _BYTES = {"float32": 4, "int16": 2, "int8": 1, "bytes": 1, "dynamic": 1}
 _CACHE_BYTES, _BYTES_A_CYCLE = 24_576, 48  # weights beyond the first cache come this fast, each time they are used
 _NATIVE_CALL, _LITERT_CALL, _LITERT_OPERATOR = 4000, 12_000, 200  # cycles, from Python
 _REFERENCE_RATE, _REFERENCE_VALUE = 0.7, 15  # of LiteRT's plain kernels, which also run int16 and a fused LSTM in int8
+_PANEL = 16  # both engines compute outputs in whole vectors
 _TREE = 25  # cycles
 _WITH_DOT_PRODUCT = re.compile(r"(?i)a(5[15]|7[5-9]|7\d\d)|apple|neoverse")
 
@@ -67,7 +68,7 @@ def _fetching(weights: int, kind: str) -> float:
 
 
 def _product(rates: Rates, kind: str, rows: int, depth: int, width: int) -> float:
-    weights = depth * round_up(width, 16)
+    weights = depth * round_up(width, _PANEL)
     return rows * weights / (rates.tiles if rows > 1 else rates.rows)[kind] + _fetching(weights, kind)
 
 
@@ -77,7 +78,7 @@ def _graph(graph: ir.Graph, precision: str, rates: Rates) -> float:
         op, y = node.op, node.output
         if isinstance(op, ir.Recurrent):
             steps, (inputs, gates), units = node.inputs[0].rows, op.kernel.shape, y.width
-            gates = gates // units * round_up(units, 16)
+            gates = gates // units * round_up(units, _PANEL)
             cycles += _product(rates, kind_of(inputs), steps, inputs, gates)
             cycles += steps * (_product(rates, kind_of(units), 1, units, gates) + (gates + units) * rates.value)
         elif isinstance(op, ir.Conv):
@@ -125,6 +126,8 @@ def _operator(model: Any, graph: Any, operator: Any, reference: bool, rates: Rat
     weights = sum(math.prod(tensor.shape.tolist()) for tensor in others[: 8 if "LSTM" in name else 1])
     plain |= "LSTM" in name and kind == "int8"
     rate = _REFERENCE_RATE if plain else rates.litert[kind]
+    if not plain and name in ("FULLY_CONNECTED", "CONV_2D"):
+        weights = weights // shape[-1] * round_up(shape[-1], _PANEL)
     return cycles + math.prod(shape[:-1]) * weights / rate + _fetching(weights, kind)
 
 

@@ -11,7 +11,7 @@
 
 #define EK_BANDS 4 /* at most */
 #define EK_BAND_RATIO 64 /* of the sizes in any band but the last, at most */
-#define EK_BAND_TILE (EK_LANES > 1 ? 2 * EK_LANES : 4) /* outputs; few, to keep this rare code small */
+#define EK_BAND_TILE (EK_LANES > 1 ? EK_TILE_VECTORS * EK_LANES : 4) /* outputs; few on a microcontroller, for small code */
 
 /* `count` values between `before` and `after` zeros, read as `rows` rows that start `stride` apart. */
 typedef struct {
@@ -52,12 +52,20 @@ EK_INLINE int ek_mostly_faint(const float *x, int count, int32_t faint, int32_t 
     return balance > 0;
 }
 
+/* Lanes whose size is above `least` and up to `most` stay; the others become zero. */
+EK_INLINE ek_vec ek_band(ek_vec x, int32_t least, int32_t most) {
+    float lanes[EK_LANES];
+    ek_store(lanes, x, EK_LANES);
+    for (int i = 0; i < EK_LANES; i++) lanes[i] = ek_size_up_to(lanes + i, most) > least ? lanes[i] : 0.0f;
+    return ek_load(lanes, EK_LANES);
+}
+
 EK_INLINE void ek_store_rounded(const ek_matrix *m, void *to, int at, ek_vec x) {
     if (m->type == EK_BYTES) ek_store_int8((int8_t *)to + at, x);
     else ek_store_int16((int16_t *)to + at, x);
 }
 
-/* Rounds the values whose size is above `least` and up to `most` at the scale of `peak`; the others become zero. */
+/* One band of the values, rounded at the scale of `peak`. */
 EK_INLINE ek_rows ek_rounded(const ek_matrix *m, ek_input x, float peak, int32_t least, int32_t most, void *scratch) {
     const size_t size = m->type == EK_BYTES ? 1 : 2;
     const ek_vec gain = ek_splat(m->limit / (peak + 1e-30f));
@@ -65,13 +73,7 @@ EK_INLINE ek_rows ek_rounded(const ek_matrix *m, ek_input x, float peak, int32_t
     if (least == 0 && most == INT32_MAX) {
         EK_EACH_VECTOR(x.count, ek_store_rounded(m, scratch, x.before + i, ek_load(x.values + i, n) * gain));
     } else {
-        for (int i = 0; i < x.count; i += EK_LANES) {
-            float band[EK_LANES];
-            for (int j = 0; j < EK_LANES; j++) {
-                band[j] = i + j < x.count && ek_size_up_to(x.values + i + j, most) > least ? x.values[i + j] : 0.0f;
-            }
-            ek_store_rounded(m, scratch, x.before + i, ek_load(band, EK_LANES) * gain);
-        }
+        EK_EACH_VECTOR(x.count, ek_store_rounded(m, scratch, x.before + i, ek_band(ek_load(x.values + i, n), least, most) * gain));
     }
     memset((char *)scratch + (size_t)(x.before + x.count) * size, 0, (size_t)x.after * size);
     const float scale = peak <= FLT_MAX ? (peak + 1e-30f) / m->limit : NAN;
@@ -97,7 +99,11 @@ EK_INLINE void ek_in_bands(const ek_matrix *matrix, ek_weight_type type, ek_inpu
         const ek_rows rows = ek_rounded(&m, x, ek_from_bits(peak), least, most, scratch);
         for (int column = 0; column < m.width; column += EK_BAND_TILE) {
             const int width = ek_lesser(EK_BAND_TILE, m.width - column), own = least ? flags & ~EK_THEN_RELU : flags;
-            for (int row = 0; row < x.rows; row++) ek_tile(&m, rows, row, 1, column, width, own, y);
+            int row = 0;
+            for (; EK_LANES > 1 && width == EK_BAND_TILE && row + EK_TILE_ROWS <= x.rows; row += EK_TILE_ROWS) {
+                ek_tile(&m, rows, row, EK_TILE_ROWS, column, EK_BAND_TILE, own, y);
+            }
+            for (; row < x.rows; row++) ek_tile(&m, rows, row, 1, column, width, own, y);
         }
         most = least;
     }
