@@ -15,7 +15,7 @@ from edgekit.convert.options import Options
 from edgekit.convert.subject import Subject
 from edgekit.convert.workshop import Workshop
 from edgekit.edge_runtime import litert
-from edgekit.formats.bundle import Tflite
+from edgekit.formats.program import Tflite
 from edgekit.formats.schema import split
 from edgekit.quiet import muted
 

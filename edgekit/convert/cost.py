@@ -17,7 +17,8 @@ from edgekit.convert.emit.writer import round_up
 from edgekit.convert.workshop import host_levels
 from edgekit.device_profiles.devices import levels_for
 from edgekit.formats import tflite_file
-from edgekit.formats.bundle import Device, Tflite
+from edgekit.formats.bundle import Device
+from edgekit.formats.program import Tflite
 
 
 @dataclass(frozen=True)

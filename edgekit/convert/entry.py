@@ -8,7 +8,7 @@ from edgekit.convert.options import Options
 from edgekit.convert.subject import Subject
 from edgekit.convert.workshop import Workshop
 from edgekit.errors import EdgekitError, UnsupportedError
-from edgekit.formats.bundle import MICRO_PRECISIONS
+from edgekit.formats.program import MICRO_PRECISIONS
 
 SHRINK_TO = (0.8, 0.6, 0.45, 0.3, 0.2, 0.1, 0.05)  # shares of the trees
 _FORMS = 12  # approximate ones of a network, at most: three native, and on LiteRT seven or those with remedies

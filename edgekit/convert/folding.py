@@ -12,7 +12,8 @@ from dataclasses import replace
 import numpy as np
 
 from edgekit.convert.row_types import RowTypes
-from edgekit.formats.preprocessing import Feature, Preprocessing, Step, evaluate, rule_holds
+from edgekit.formats.preprocessing import Feature, Preprocessing, Step, evaluate
+from edgekit.formats.schema import rule_holds
 from edgekit.formats.trees import Ensemble
 from edgekit.sources.chain import Head
 

@@ -19,7 +19,8 @@ from edgekit.convert.workshop import Workshop, host_levels
 from edgekit.device_profiles.devices import built_in
 from edgekit.edge_runtime import profiler
 from edgekit.edge_runtime.model import Model
-from edgekit.formats.bundle import BUNDLE, C_INTERFACE, SAMPLES_FILE, SELF_TEST_FILE, Manifest, Network, Program, Tflite
+from edgekit.formats.bundle import BUNDLE, SAMPLES_FILE, Manifest
+from edgekit.formats.program import C_INTERFACE, SELF_TEST_FILE, Network, Program, Tflite
 from edgekit.quiet import muted
 from edgekit.report import conversion, words
 from edgekit.toolchain.compiler import write_files

@@ -9,7 +9,7 @@ from edgekit.convert import cost, ir
 from edgekit.convert.subject import Subject
 from edgekit.convert.workshop import Workshop
 from edgekit.edge_runtime import litert
-from edgekit.formats.bundle import Tflite
+from edgekit.formats.program import Tflite
 from edgekit.formats.schema import join
 from edgekit.quiet import muted
 from edgekit.sources import networks

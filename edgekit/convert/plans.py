@@ -16,7 +16,8 @@ from edgekit.convert.trials import Plan
 from edgekit.convert.workshop import Workshop, with_tflites
 from edgekit.errors import EdgekitError, UnsupportedError, gist
 from edgekit.formats import tflite_file
-from edgekit.formats.bundle import Candidate, Program, Tflite
+from edgekit.formats.bundle import Candidate
+from edgekit.formats.program import Program, Tflite
 
 # Native integer kernels take int16 or int8 weights, and 16-bit inputs (or `bytes`) that are scaled for each sample.
 _NATIVE_WEIGHTS = {"float32": "float32", "int16": "int16", "int8": "int8", "dynamic": "int8"}

@@ -11,7 +11,7 @@ from edgekit.convert.synthetic import synthetic_samples, typical_samples
 from edgekit.edge_runtime import self_test
 from edgekit.edge_runtime.model import Model
 from edgekit.edge_runtime.runner import Runner
-from edgekit.formats.bundle import SelfTest
+from edgekit.formats.program import SelfTest
 
 _STORED_VALUES = 1024  # in a board's flash
 _LOADED_VALUES, _LOADED_WORK = 4096, 10**7  # of the test that each `load` runs

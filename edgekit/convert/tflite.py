@@ -13,7 +13,7 @@ import numpy as np
 
 import edgekit
 from edgekit.errors import EdgekitError
-from edgekit.formats.bundle import Tflite
+from edgekit.formats.program import Tflite
 
 _PATIENCE_SECONDS = 1800
 # The stages of refining.stages, and the precision that each leaves a file with.

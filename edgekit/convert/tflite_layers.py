@@ -14,7 +14,7 @@ from edgekit.convert.passes import fuse
 from edgekit.edge_runtime.litert import open_interpreter
 from edgekit.errors import UnsupportedError
 from edgekit.formats import tflite_file
-from edgekit.formats.bundle import Tflite
+from edgekit.formats.program import Tflite
 
 _RANGES = {"NONE": (-np.inf, np.inf), "RELU": (0, np.inf), "RELU6": (0, 6)}
 _INT16 = (-32768, 32767)

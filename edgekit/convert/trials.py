@@ -13,7 +13,8 @@ from edgekit.edge_runtime.model import Model
 from edgekit.edge_runtime.profiler import as_inputs
 from edgekit.edge_runtime.timing import interleaved
 from edgekit.errors import EdgekitError
-from edgekit.formats.bundle import Candidate, Device, Program
+from edgekit.formats.bundle import Candidate, Device
+from edgekit.formats.program import Program
 
 log = logging.getLogger(__name__)
 _TIMED_SAMPLES = 1000

@@ -18,7 +18,8 @@ from edgekit.device_profiles.targets import Level, host_has, host_platform, leve
 from edgekit.edge_runtime import litert, machine
 from edgekit.edge_runtime.model import Model
 from edgekit.edge_runtime.runner import Runner
-from edgekit.formats.bundle import Device, Engine, Library, Program, Tflite
+from edgekit.formats.bundle import Device
+from edgekit.formats.program import Engine, Library, Program, Tflite
 from edgekit.quiet import muted
 from edgekit.toolchain.compiler import Compiler
 

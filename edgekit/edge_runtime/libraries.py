@@ -9,7 +9,7 @@ from pathlib import Path
 
 from edgekit.device_profiles.targets import host_has, host_platform
 from edgekit.errors import EdgekitError
-from edgekit.formats.bundle import Library, Program
+from edgekit.formats.program import Library, Program
 
 
 def runnable(program: Program) -> list[Library]:

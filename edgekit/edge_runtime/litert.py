@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from edgekit.errors import EdgekitError, InputError, gist
-from edgekit.formats.bundle import Tflite
+from edgekit.formats.program import Tflite
 
 
 def open_interpreter(content: bytes, threads: int = 1, reference: bool = False) -> Any:

@@ -18,9 +18,9 @@ from edgekit.edge_runtime.stream import Stream
 from edgekit.edge_runtime.tuning import preferred_engine
 from edgekit.errors import EdgekitError, InputError, listing
 from edgekit.formats.arrays import flatten, narrow_columns
-from edgekit.formats.bundle import BUNDLE, C_INTERFACE, SELF_TEST_FILE, Engine, Library, Manifest
 from edgekit.formats.folder import Folder
 from edgekit.formats.images import opened
+from edgekit.formats.program import C_INTERFACE, RUNNABLE, SELF_TEST_FILE, Engine, Library, Runnable
 from edgekit.formats.schema import UNSEEN, Column, Schema, Task, split
 
 _SUSPECTS = 16
@@ -119,12 +119,12 @@ class Model:
         return "a value is missing, too large, outside the range of a logarithm, or a category that training never saw"
 
 
-def open_library(bundle: Folder[Manifest], library: Library, engine: Engine, threads: int = 1) -> Runner:
+def open_library(bundle: Folder[Runnable], library: Library, engine: Engine, threads: int = 1) -> Runner:
     manifest, loaded = bundle.record, load_library(bundle.read(library.path), library.path)
     return Runner(manifest.program, engine, loaded, library.level, bundle.read, manifest.task.size, threads)
 
 
-def _checked_runner(bundle: Folder[Manifest], engine: Engine, threads: int) -> Runner:
+def _checked_runner(bundle: Folder[Runnable], engine: Engine, threads: int) -> Runner:
     """On the best library that this machine can run and that passes the bundle's self-test."""
     manifest = bundle.record
     failed: list[str] = []
@@ -144,7 +144,7 @@ def _checked_runner(bundle: Folder[Manifest], engine: Engine, threads: int) -> R
 
 
 def open_model(path: str | os.PathLike[str], engine: Any = None, threads: int = 1) -> Model:
-    bundle = BUNDLE.open(Path(path))
+    bundle = RUNNABLE.open(Path(path))
     manifest = bundle.record
     if manifest.interface != C_INTERFACE:
         raise EdgekitError(f"{path} has C interface {manifest.interface}, not {C_INTERFACE}; upgrade edgekit")

@@ -3,7 +3,7 @@
 import numpy as np
 
 from edgekit.edge_runtime.runner import Runner
-from edgekit.formats.bundle import SelfTest
+from edgekit.formats.program import SelfTest
 
 _WATCHED = 64  # values of a network's input
 

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from edgekit.formats.bundle import TUNING_FILE
+from edgekit.formats.program import TUNING_FILE
 
 
 def _recorded(bundle: Path) -> dict[str, str]:

@@ -8,8 +8,7 @@ import numpy as np
 
 from edgekit.errors import InputError, listing
 from edgekit.formats import images
-from edgekit.formats.preprocessing import TypeRule
-from edgekit.formats.schema import UNSEEN, Column, Schema, Shape, join, match_labels
+from edgekit.formats.schema import UNSEEN, Column, Schema, Shape, TypeRule, join, match_labels
 
 
 def flatten(x: Any, schema: Schema) -> tuple[np.ndarray, bool]:

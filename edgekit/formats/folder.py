@@ -13,7 +13,7 @@ from edgekit import __version__
 from edgekit.errors import EdgekitError, gist, listing
 from edgekit.formats.records import parse
 
-T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
 _DESKTOP_LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
 
 
@@ -32,11 +32,11 @@ def _contents(folder: Path) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Folder(Generic[T]):
+class Folder(Generic[T_co]):
     """An opened folder. `file` and `read` are the only ways to its files, so none is used unchecked."""
 
     path: Path
-    record: T
+    record: T_co
     checksums: dict[str, str]
 
     def file(self, name: str) -> Path:
@@ -65,14 +65,15 @@ class Folder(Generic[T]):
 
 
 @dataclass(frozen=True)
-class Format(Generic[T]):
+class Format(Generic[T_co]):
     noun: str
     index: str
     version: int
-    record: type[T]
+    record: type[T_co]
     unlisted: tuple[str, ...] = ()  # files that edgekit adds later
+    partial: bool = False  # the record has only some of the index's fields
 
-    def open(self, folder: Path) -> Folder[T]:
+    def open(self, folder: Path) -> Folder[T_co]:
         index = self._read(folder)
         if isinstance(index["format"], int) and index["format"] > self.version:
             raise EdgekitError(
@@ -83,8 +84,10 @@ class Format(Generic[T]):
             raise EdgekitError(f"{folder}: {self.index} was altered; copy or write the {self.noun} again")
         try:
             checksums = parse(dict[str, str], index["files"])
-            fields = {key: index[key] for key in index.keys() - {"kind", "format", "edgekit", "files"}}
-            return Folder(folder, parse(self.record, fields), checksums)
+            keys = index.keys() - {"kind", "format", "edgekit", "files"}
+            if self.partial:
+                keys &= self.record.__annotations__.keys()
+            return Folder(folder, parse(self.record, {key: index[key] for key in keys}), checksums)
         except ValueError as error:
             # The seal is intact, so this is what some edgekit wrote.
             raise EdgekitError(

@@ -6,6 +6,8 @@ from typing import Any, Literal
 
 import numpy as np
 
+from edgekit.formats.schema import TypeRule
+
 # Arithmetic is done as NumPy does it in place: in the wider type, then rounded to the value's own.
 Operation = Literal[
     "subtract",  # (constant)
@@ -31,9 +33,6 @@ Operation = Literal[
     "blank_between",  # (low, high): these become NaN
     "rank",  # (*bounds): how many of them are below the value; NaN stays
 ]
-# Groups of columns. scikit-learn computes in float32 only if the columns of each group have that type in common,
-# so one DataFrame can have some features scaled in float32 and others in float64.
-TypeRule = tuple[tuple[int, ...], ...]
 
 
 @dataclass(frozen=True)
@@ -98,11 +97,6 @@ class Preprocessing:
         """Add steps that take no constants to every feature."""
         steps = tuple(map(Step, operations))
         return replace(self, features=tuple(replace(f, steps=f.steps + steps) for f in self.features))
-
-
-def rule_holds(rule: TypeRule, narrow: np.ndarray) -> bool:
-    """`narrow` marks the columns that are computed in float32."""
-    return all(narrow[list(group)].all() for group in rule)
 
 
 def _lookup(x: np.ndarray, unknown: float, missing: float, *keys: float) -> np.ndarray:

@@ -11,6 +11,9 @@ from edgekit.errors import InputError, listing
 
 Shape = tuple[int, ...]
 Label = bool | int | float | str
+# Groups of columns. scikit-learn computes in float32 only if the columns of each group have that type in common,
+# so one DataFrame can have some features scaled in float32 and others in float64.
+TypeRule = tuple[tuple[int, ...], ...]
 UNSEEN = -1.0  # the code of a category that training never saw
 LABEL_NAMES = ("label", "target", "class")  # of columns
 TIME_NAMES = ("timestamp", "time", "datetime")
@@ -201,3 +204,8 @@ def split(rows: np.ndarray, shapes: Sequence[Shape]) -> list[np.ndarray]:
         parts.append(rows[..., start:stop].reshape(rows.shape[:-1] + shape))
         start = stop
     return parts
+
+
+def rule_holds(rule: TypeRule, narrow: np.ndarray) -> bool:
+    """`narrow` marks the columns that are computed in float32."""
+    return all(narrow[list(group)].all() for group in rule)

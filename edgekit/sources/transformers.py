@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from edgekit.errors import UnsupportedError, listing
-from edgekit.formats.preprocessing import Feature, Operation, Preprocessing, TypeRule
+from edgekit.formats.preprocessing import Feature, Operation, Preprocessing
+from edgekit.formats.schema import TypeRule
 
 _STEPS_THAT_KEEP_CODES = {"fill", "blank", "to_float64", "to_input_type", "require_present"}
 

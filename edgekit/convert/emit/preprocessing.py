@@ -11,7 +11,8 @@ from edgekit.convert.emit.syntax import C_TYPES, literal, literals, render
 from edgekit.convert.emit.writer import Writer
 from edgekit.convert.folding import fold_rank
 from edgekit.convert.ir import Tensor
-from edgekit.formats.preprocessing import Feature, Preprocessing, Step, TypeRule
+from edgekit.formats.preprocessing import Feature, Preprocessing, Step
+from edgekit.formats.schema import TypeRule
 
 # {v} is the value, {0} and {1} its constants, {keys} a table of keys and its length, {f} the suffix of its type.
 _STEPS = {

@@ -16,8 +16,8 @@ from edgekit.convert.emit.writer import Writer
 from edgekit.convert.ir import Graph, Member, Pipeline, Tensor
 from edgekit.convert.row_types import RowTypes
 from edgekit.device_profiles.targets import Level
-from edgekit.formats.bundle import Network, Operation, Program, Slot
 from edgekit.formats.preprocessing import Preprocessing
+from edgekit.formats.program import Network, Operation, Program, Slot
 from edgekit.formats.schema import Vote
 from edgekit.sources.chain import Head
 

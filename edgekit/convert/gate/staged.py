@@ -17,8 +17,9 @@ from edgekit.edge_runtime.model import open_library
 from edgekit.edge_runtime.profiler import as_inputs
 from edgekit.edge_runtime.runner import Runner
 from edgekit.errors import EdgekitError
-from edgekit.formats.bundle import Engine, Figure, Library, LibraryCheck, Manifest
+from edgekit.formats.bundle import Figure, LibraryCheck, Manifest
 from edgekit.formats.folder import Folder
+from edgekit.formats.program import Engine, Library
 from edgekit.formats.schema import join
 from edgekit.sources.original import Samples
 from edgekit.toolchain.arm_library import ArmLibrary, can_emulate
