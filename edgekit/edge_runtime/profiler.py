@@ -106,9 +106,8 @@ def layer_times(model: Model, rows: np.ndarray) -> list[dict[str, Any]]:
     def prefix(count: int) -> None:
         runner.library.ek_prefix(context.pointer, count, x, len(rows), y)
 
-    totals = np.array(
-        interleaved([(prefix, [count]) for count in range(len(operations) + 1)], rounds=7, summary=min)
-    ) / len(rows)
+    prefixes = [(prefix, [count]) for count in range(len(operations) + 1)]
+    totals = np.array(interleaved(prefixes, summary=min, turn_seconds=0.001)) / len(rows)
     added = np.diff(np.maximum.accumulate(totals)).tolist()
     return [
         {"name": op.name, "stage": op.stage, "us": us, "bytes": op.bytes}

@@ -6,13 +6,12 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-_TURN_SECONDS = 0.01
-
 
 def interleaved(
     contenders: Sequence[tuple[Callable[[Any], Any], Sequence[Any]]],
     rounds: int = 7,
     summary: Callable[[list[float]], float] = statistics.median,
+    turn_seconds: float = 0.01,
 ) -> list[float]:
     """Median microseconds per call of each (function, inputs). They take turns, so noise falls on all alike,
     and move on through their inputs, so no branch predictor learns them."""
@@ -27,5 +26,5 @@ def interleaved(
                 function(x)
             seconds = (time.perf_counter() - start) / len(turn)
             times[i].append(seconds)
-            counts[i] = max(1, int(_TURN_SECONDS / max(seconds, 1e-7)))
+            counts[i] = max(1, int(turn_seconds / max(seconds, 1e-7)))
     return [1e6 * summary(own[2:]) for own in times]
