@@ -25,7 +25,7 @@ from edgekit.convert import convert, importing
 from edgekit.convert.emit.program import emit
 from edgekit.convert.workshop import host_levels
 from edgekit.device_profiles.targets import Level
-from edgekit.edge_runtime import runner
+from edgekit.edge_runtime import libraries
 from edgekit.edge_runtime.timing import interleaved
 from edgekit.toolchain.compiler import Compiler
 
@@ -128,7 +128,7 @@ def _python_peers(model: Any) -> dict[str, Any]:
 
 
 def _load(bundle: Path, level: Level) -> Any:
-    with patch.object(runner, "host_has", lambda needs: set(needs) <= set(level.needs)):
+    with patch.object(libraries, "host_has", lambda needs: set(needs) <= set(level.needs)):
         return edgekit.load(bundle)
 
 
