@@ -88,8 +88,9 @@ class Table:
             at, cells = _first_row(lines, at, self._separator), _fullest_row(head, self._separator)
         self.names = [cell.strip() for cell in cells] if self.has_header else [""] * len(cells)
         self._written = list(self.names)
-        if flows and not self.has_header and len(cells) == len(UNSW_COLUMNS.split()):
-            self.names = UNSW_COLUMNS.split()
+        unsw = UNSW_COLUMNS.split()
+        if flows and not self.has_header and len(cells) >= len(unsw) and cells[len(unsw) :] in ([], [""]):
+            self.names[: len(unsw)] = unsw
         if flows and self.names.count(REPEATED) == 2:
             self.names[self.names.index(REPEATED, self.names.index(REPEATED) + 1)] = ""
         self._filled = [bool(cell.strip()) for cell in cells] if self.has_header else [True] * len(cells)

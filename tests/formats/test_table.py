@@ -123,3 +123,12 @@ def test_a_clock_that_is_coarser_than_the_rows_still_gives_windows():
     schema = with_pace(Schema(((8, 1),), window=8), seconds)
     assert window_ends(np.ones(40, bool), seconds, schema)[7:].all()
     assert not window_ends(np.ones(40, bool), 0 * seconds, schema).any()
+
+
+@pytest.mark.parametrize("ending", ["\n", ",\n"])
+def test_flows_without_a_header_have_the_columns_of_unsw_nb15(tmp_path, ending):
+    rows = [[str(100 * row + column + 1) for column in range(49)] for row in range(3)]
+    (tmp_path / "flows.csv").write_text("".join(",".join(row) + ending for row in rows))
+    with open_table(tmp_path / "flows.csv", ["dur", "sbytes"], flows=True) as table:
+        (block,) = table.blocks(table.require(["dur", "sbytes"]))
+    assert block.numbers.tolist() == [[7, 8], [107, 108], [207, 208]] and not block.faults
