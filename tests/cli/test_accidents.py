@@ -71,7 +71,7 @@ def test_a_kill_or_a_full_disk_leaves_the_earlier_output_whole(cli, commands, tm
         assert content(output) == before
     assert len(list(tmp_path.iterdir())) == 2
 
-    room = max(map(len, before.values())) - 200
+    room = max(map(len, before.values())) * 9 // 10  # a report's length varies with its timings
     full = start(command, output, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room)))
     assert full.returncode == 1 and "Error: " in full.stderr and "Traceback" not in full.stderr
     assert content(output) == before

@@ -181,6 +181,6 @@ def test_a_name_that_no_file_of_the_bundle_can_have_is_refused(copy, name):
 
 
 def test_a_number_beyond_any_float_is_refused(copy):
-    BUNDLE.write_index(copy, replace(BUNDLE.open(copy).record, check_samples=10**400))
-    with pytest.raises(EdgekitError, match="check_samples is too large"):
+    BUNDLE.write_index(copy, replace(BUNDLE.open(copy).record, interface=10**400))
+    with pytest.raises(EdgekitError, match="interface is too large"):
         edgekit.load(copy)
