@@ -128,13 +128,14 @@ def _try_all(
     source: Subject, options: Options, shop: Workshop, converter: Converter, pool: Executor, queue: Executor
 ) -> Outcome:
     subject = compression.compressed(source, options) if options.prune or options.qat else source
-    gate = Gate(
-        source, options, shop.compact, entry.most_candidates(source, options), subject if options.prune else None
-    )
-    outcome, pipeline, emitter = Outcome(gate), subject.pipeline, "packed" if options.trees == "auto" else options.trees
+    notes: list[str] = []
+    precisions = entry.precisions(subject, options, shop, notes) if subject.networks else []
+    native = entry.native_precisions(subject, precisions, options, shop, notes) if subject.networks else []
+    candidates = entry.most_candidates(source, options, litert_only=not native and not shop.compact)
+    gate = Gate(source, options, shop.compact, candidates, subject if options.prune else None)
+    outcome, pipeline = Outcome(gate, notes=notes), subject.pipeline
+    emitter = "packed" if options.trees == "auto" else options.trees
     if subject.networks:
-        precisions = entry.precisions(subject, options, shop, outcome.notes)
-        native = entry.native_precisions(subject, precisions, options, shop, outcome.notes)
         entries = [plan for precision in native for plan in plans.native(pipeline, precision, emitter, shop, pool)]
         log.info("Converting to TFLite")
         litert = plans.Litert(subject, emitter, shop, converter, queue)

@@ -12,12 +12,14 @@ from edgekit.formats.program import MICRO_PRECISIONS
 
 SHRINK_TO = (0.8, 0.6, 0.45, 0.3, 0.2, 0.1, 0.05)  # shares of the trees
 _FORMS = 12  # approximate ones of a network, at most: three native, and on LiteRT seven or those with remedies
+_IMAGE_FORMS = 7  # where only LiteRT runs it: float16, dynamic, int8 and the four remedies
 _FLOAT_FORMS = 3  # which are approximate too, once a network is fine-tuned
 
 
-def most_candidates(subject: Subject, options: Options) -> int:
+def most_candidates(subject: Subject, options: Options, litert_only: bool = False) -> int:
     """That may be approximate, and so may pass by luck."""
-    count = _FORMS if subject.networks else 0
+    forms = _IMAGE_FORMS if litert_only and subject.pipeline.schema.image else _FORMS
+    count = forms if subject.networks else 0
     count += _FLOAT_FORMS if options.prune or options.qat else 0
     count += per_member.MOST_RUNGS if len(subject.networks) > 1 else 0
     return max(count + (len(SHRINK_TO) if options.shrink else 0), 1)

@@ -16,6 +16,7 @@ from edgekit.sources import networks
 
 _SAMPLES = 24
 MOST_RUNGS = 8
+_SIZE_WEIGHT = 0.1  # the largest file counts as this much slower, so that of two equal forms the smaller goes first
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ def _forms(
     is_probability = all(0 <= y.min() <= y.max() <= 1 for y in expected)
     inputs, outputs = ([np.empty_like(x[:1]) for x in end] for end in (samples, expected))
     forms, wanted = [], _felt(join(expected), is_probability)
+    largest = max((shop.folder / tflite.path).stat().st_size for tflite in tflites)
     for tflite in tflites:
         content, found = shop.read(tflite.path), []
         with muted():
@@ -52,7 +54,8 @@ def _forms(
             invoke()
             found.append(join(outputs).copy())
         error = np.mean((_felt(np.concatenate(found), is_probability) - wanted) ** 2) / (wanted.var() + 1e-20)
-        price = len(content) if by_size else cost.of_file(tflite, content, cost.steps_of(graph), shop.device)
+        cycles = cost.of_file(tflite, content, cost.steps_of(graph), shop.device)
+        price = len(content) if by_size else cycles * (1 + _SIZE_WEIGHT * len(content) / largest)
         forms.append(_Form(tflite, price, float(np.sqrt(error))))
     return forms
 

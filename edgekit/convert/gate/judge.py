@@ -18,7 +18,7 @@ from edgekit.report import words
 from edgekit.sources.original import Samples
 
 log = logging.getLogger(__name__)
-_PROBES = (8, 400)  # the least and the most of each kind
+_PROBES = (32, 400)  # the least and the most of each kind; with fewer, one voter that changes its mind fails a form
 _PROBE_WORK = 10**9  # for each kind, in the units of Pipeline.work
 
 
