@@ -98,16 +98,19 @@ def _shrink(subject: Subject, gate: Gate, shop: Workshop, outcome: Outcome) -> N
 
 def _rescue_int8(subject: Subject, litert: plans.Litert, emitter: str, gate: Gate, shop: Workshop) -> Iterator[Trial]:
     """Remedies pile up until one passes. A microcontroller needs integers throughout."""
+    weights = None
     for stage in list(REFINEMENTS)[: 2 if shop.compact else 3]:
         if not (plan := litert.refined(stage)):
             return
+        if not shop.compact and not weights:  # without int8 dot products, floats may be faster
+            weights = litert.refined("weights")  # it converts while the first remedy is judged
         yield (trial := _attempt(subject, plan, gate, shop))
         if shop.compact:
             yield (trial := _attempt(subject, plans.integer(subject.pipeline, plan, emitter, shop), gate, shop))
         if trial.passed or trial.too_large:
             break
-    if not shop.compact and (plan := litert.refined("weights")):  # without int8 dot products, floats may be faster
-        yield _attempt(subject, plan, gate, shop)
+    if weights:
+        yield _attempt(subject, weights, gate, shop)
 
 
 def _per_member(

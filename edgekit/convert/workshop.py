@@ -23,7 +23,8 @@ from edgekit.formats.program import Engine, Library, Program, Tflite
 from edgekit.quiet import muted
 from edgekit.toolchain.compiler import Compiler
 
-_HEAVY = 10**7  # multiply-adds from which a network takes longer than looking its answer up
+_LARGE = 10**7  # multiply-adds from which a network gains from several cores
+_HEAVY = 10**8  # and from which it takes far longer than looking its answer up
 
 
 def host_levels() -> list[Level]:
@@ -62,12 +63,13 @@ class Workshop:
         return replace(source.program, libraries=libraries)
 
     def open(self, pipeline: Pipeline, program: Program, engine: Engine | None, judged: bool = False) -> Model:
-        """Candidates share .tflite files, so a heavy one that is only `judged` runs once on each input."""
-        heavy = judged and sum(graph.multiply_adds for graph in pipeline.graphs) > _HEAVY
-        bind = self._bind_once if heavy else litert.bind
+        """Where it is only `judged`, a large network takes every core. Candidates share .tflite files, so a heavy
+        one then runs once on each input."""
+        work = sum(graph.multiply_adds for graph in pipeline.graphs) if judged else 0
+        bind, threads = self._bind_once if work > _HEAVY else litert.bind, machine.cores() if work > _LARGE else 1
         (best, *_), outputs = program.libraries, pipeline.task.size
         library = ctypes.CDLL(str(self.folder / best.path))
-        runner = Runner(program, engine, library, best.level, self.read, outputs, bind=bind)
+        runner = Runner(program, engine, library, best.level, self.read, outputs, threads, bind)
         with muted() if engine == "litert" else contextlib.nullcontext():  # LiteRT announces its delegate
             return Model(pipeline.schema, pipeline.task, runner)
 
@@ -75,12 +77,12 @@ class Workshop:
         return (self.folder / name).read_bytes()
 
     def _bind_once(
-        self, tflite: Tflite, content: bytes, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray], _: int
+        self, tflite: Tflite, content: bytes, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray], threads: int
     ) -> Callable[[], None]:
-        run = litert.bind(tflite, content, inputs, outputs, machine.cores())
+        run = litert.bind(tflite, content, inputs, outputs, threads)
 
         def invoke() -> None:
-            key = tflite, hashlib.sha256(b"".join(x.tobytes() for x in inputs)).digest()
+            key = tflite, b"".join(hashlib.sha256(x.data).digest() for x in inputs)
             if key not in self._answers:
                 run()
                 self._answers[key] = [y.copy() for y in outputs]
