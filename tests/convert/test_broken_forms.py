@@ -3,6 +3,7 @@
 from dataclasses import replace
 from types import SimpleNamespace
 
+import cv2
 import numpy as np
 import pandas as pd
 import pytest
@@ -195,3 +196,19 @@ def test_an_answer_that_depends_on_its_batch_fails(windows, tmp_path, monkeypatc
     monkeypatch.setattr("edgekit.convert.workshop.emit", emit)
     with pytest.raises(EdgekitError, match="depends on the others in its batch"):
         convert(windows.source, data=windows.x[:200], engine="native", output=tmp_path / "b")
+
+
+def test_the_risk_is_shared_among_all_the_forms_of_an_image_network(keras, rng, tmp_path):
+    """No quantized form can meet this limit, so every remedy is tried."""
+    k = keras.layers
+    layers = [k.Rescaling(1 / 128, -1), k.Conv2D(8, 3, activation="relu"), k.Flatten(), k.Dense(2, "softmax")]
+    network, x = keras.Sequential([keras.Input((16, 16, 3)), *layers]), rng.integers(0, 256, (800, 16, 16, 3), np.uint8)
+    logits = np.log(network(x))
+    network.layers[-1].bias.assign(-np.median(logits, axis=0))  # so that both classes occur
+    (tmp_path / "images").mkdir()
+    for i, pixels in enumerate(x):
+        cv2.imwrite(str(tmp_path / f"images/{i}.png"), pixels[..., ::-1])
+    manifest = convert(network, data=tmp_path / "images", max_probability_error=1e-6, output=tmp_path / "b")
+    approximate = [candidate for candidate in manifest.candidates if candidate.precision != "float32"]
+    images = SimpleNamespace(networks=[network], pipeline=manifest)
+    assert manifest.schema.image and len(approximate) == entry.most_candidates(images, Options(), litert_only=True)

@@ -50,3 +50,13 @@ def test_the_cheapest_member_votes_first_and_a_fragile_one_keeps_its_precision(k
     assert manifest.program.voters == ("member 2", "member 1") and manifest.chosen.precision == "per member"
     fine, coarse = (network.tflite.precision for network in manifest.program.networks)
     assert fine == "float32" and coarse != "float32"
+
+
+def test_of_two_forms_that_are_as_fast_a_vote_tries_the_smaller_first(keras, rng, tmp_path):
+    """LiteRT runs float16 at the speed of float32. No quantized form meets this limit, so the vote climbs."""
+    k = keras.layers
+    members = [keras.Sequential([keras.Input((64,)), k.Dense(300, "relu"), k.Dense(3, "softmax")]) for _ in range(2)]
+    x = rng.normal(0, 3, (1200, 64)).astype(np.float32)
+    manifest = convert(*members, data=x, output=tmp_path / "b", engine="litert", max_probability_error=1e-9)
+    forms = [candidate.variant for candidate in manifest.candidates if candidate.precision == "per member"]
+    assert "float16" in forms[0] and "float32" not in forms[0]
