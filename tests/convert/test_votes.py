@@ -59,4 +59,5 @@ def test_of_two_forms_that_are_as_fast_a_vote_tries_the_smaller_first(keras, rng
     x = rng.normal(0, 3, (1200, 64)).astype(np.float32)
     manifest = convert(*members, data=x, output=tmp_path / "b", engine="litert", max_probability_error=1e-9)
     forms = [candidate.variant for candidate in manifest.candidates if candidate.precision == "per member"]
-    assert "float16" in forms[0] and "float32" not in forms[0]
+    first = next(form for form in forms if "float" in form)
+    assert "float16" in first and "float32" not in first
