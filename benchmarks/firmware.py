@@ -14,12 +14,12 @@ from sklearn.datasets import make_classification
 from sklearn.ensemble import RandomForestClassifier
 
 from edgekit.convert import convert, importing, ir, tflite_layers
-from edgekit.convert.emit.integer_layers import window_fields
+from edgekit.convert.codegen.integer_layers import window_fields
 from edgekit.convert.workshop import Workshop
 from edgekit.firmware_export.micro import arena_bytes
-from edgekit.formats.schema import Schema, Task
+from edgekit.importers.tflite_model import TfliteModel
+from edgekit.inputs.schema import Schema, Task
 from edgekit.quiet import import_keras
-from edgekit.sources.tflite_model import TfliteModel
 from edgekit.toolchain.emulator import Core, Image
 from edgekit.train.intrusion.models import ids_cnn
 

@@ -15,8 +15,8 @@ from benchmarks.common import CACHE, Row
 from benchmarks.startup import converted
 from edgekit.convert import convert
 from edgekit.edge_runtime.timing import interleaved
-from edgekit.formats import images
 from edgekit.formats.bundle import BUNDLE
+from edgekit.inputs import images
 from edgekit.quiet import muted
 from edgekit.report.words import size
 from edgekit.train.mpox import recipe

@@ -14,8 +14,8 @@ from sklearn.preprocessing import minmax_scale, scale
 from benchmarks import peers
 from benchmarks.common import OURS, Row, against, cached, our_levels
 from edgekit.convert import contest, importing, subject, trials
+from edgekit.convert.codegen.syntax import kernel_headers
 from edgekit.convert.data import Data
-from edgekit.convert.emit.syntax import kernel_headers
 from edgekit.convert.options import Options
 from edgekit.convert.tflite import Converter
 from edgekit.convert.workshop import Workshop, host_levels

@@ -16,7 +16,7 @@ from edgekit.convert.subject import Subject
 from edgekit.convert.workshop import Workshop
 from edgekit.edge_runtime import litert
 from edgekit.formats.program import Tflite
-from edgekit.formats.schema import split
+from edgekit.inputs.schema import split
 from edgekit.quiet import muted
 
 Call = Callable[[np.ndarray], np.ndarray]

@@ -13,9 +13,9 @@ from pathlib import Path
 import numpy as np
 from sklearn.ensemble import RandomForestClassifier
 
-from edgekit.formats.schema import Task
+from edgekit.importers.chain import Chain
+from edgekit.inputs.schema import Task
 from edgekit.report.metrics import scores
-from edgekit.sources.original import Original
 from edgekit.train.options import StressOptions
 from edgekit.train.runs import Part
 from edgekit.train.stress import recipe, server
@@ -27,7 +27,7 @@ TASK = Task("probabilities", ((2,),), (0, 1))
 
 
 def statistics(own: Personal, part: Part) -> np.ndarray:
-    x = Original(own.front).features(part.x, own.schema).reshape(len(part.x), own.schema.window, -1)
+    x = Chain(own.front).features(part.x, own.schema).reshape(len(part.x), own.schema.window, -1)
     return np.hstack([x.mean(axis=1), x.std(axis=1), x[:, -1] - x[:, 0]])
 
 

@@ -22,7 +22,7 @@ from sklearn.ensemble import RandomForestClassifier
 import edgekit
 from benchmarks.common import CACHE, Row, against, cached, left_out, our_levels, session
 from edgekit.convert import convert, importing
-from edgekit.convert.emit.program import emit
+from edgekit.convert.codegen.program import emit
 from edgekit.convert.workshop import host_levels
 from edgekit.device_profiles.targets import Level
 from edgekit.edge_runtime import libraries

@@ -18,9 +18,9 @@ from edgekit.edge_runtime.timing import interleaved
 from edgekit.errors import EdgekitError
 from edgekit.formats.bundle import Manifest
 from edgekit.formats.folder import Format
-from edgekit.formats.samples import read_batches
+from edgekit.importers.chain import Chain
+from edgekit.inputs.samples import read_batches
 from edgekit.quiet import muted
-from edgekit.sources.original import Original
 from edgekit.toolchain.compiler import Compiler
 from edgekit.train.options import StressOptions
 from edgekit.train.stress import recipe, simulation
@@ -46,7 +46,7 @@ DEMO = Format("demo folder", "demo.json", 1, Demo)
 BUNDLE_NAME, ANSWERS_NAME, USER = "stress.edgekit", "answers.csv", "simulated1"
 
 
-def stock_chain(original: Original, bundle: Path, manifest: Manifest, scratch: Path) -> Callable[[np.ndarray], Any]:
+def stock_chain(original: Chain, bundle: Path, manifest: Manifest, scratch: Path) -> Callable[[np.ndarray], Any]:
     """A NumPy scaler, the fastest .tflite that passed the gate, and m2cgen's own C for the forest."""
     import m2cgen
 

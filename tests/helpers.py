@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 from edgekit.convert import importing
-from edgekit.convert.emit.program import emit
+from edgekit.convert.codegen.program import emit
 from edgekit.convert.gate import staged
 from edgekit.firmware_export import export
-from edgekit.formats.arrays import flatten, narrow_columns
 from edgekit.formats.bundle import BUNDLE
+from edgekit.inputs.arrays import flatten, narrow_columns
 
 
 def lowered(*models, preprocess=None, head=None):

@@ -39,7 +39,7 @@ def command(
     """
     from edgekit.edge_runtime.answers import read, write_csv
     from edgekit.formats import output_file
-    from edgekit.formats.table import is_live
+    from edgekit.inputs.table import is_live
 
     model = common.load_quietly(bundle, engine, threads)
     batches = read(model, source, label)

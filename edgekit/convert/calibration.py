@@ -7,7 +7,7 @@ import numpy as np
 
 from edgekit.convert.ir import Graph
 from edgekit.convert.subject import Subject
-from edgekit.formats.schema import split
+from edgekit.inputs.schema import split
 
 _SAMPLES = (48, 300)  # the least and the most
 _WORK = 300 * 10**9  # multiply-adds, beyond which a large network gets fewer samples

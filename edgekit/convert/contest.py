@@ -7,7 +7,7 @@ from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 
 from edgekit.convert import compression, entry, fitting, per_member, plans, trials
-from edgekit.convert.emit.program import Source
+from edgekit.convert.codegen.program import Source
 from edgekit.convert.gate import heads
 from edgekit.convert.gate.judge import Gate
 from edgekit.convert.options import Options

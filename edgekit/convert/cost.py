@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from edgekit.convert import ir
-from edgekit.convert.emit.network import precisions_for
-from edgekit.convert.emit.writer import round_up
+from edgekit.convert.codegen.network import precisions_for
+from edgekit.convert.codegen.writer import round_up
 from edgekit.convert.workshop import host_levels
 from edgekit.device_profiles.devices import levels_for
 from edgekit.formats import tflite_file

@@ -11,11 +11,11 @@ import numpy as np
 
 from edgekit.convert.loading import is_path
 from edgekit.errors import InputError
-from edgekit.formats import arrays, samples
-from edgekit.formats.samples import Batch
-from edgekit.formats.schema import LABEL_NAMES, TIME_NAMES, Column, Schema, Shape
-from edgekit.formats.table import open_table, plain_name
-from edgekit.formats.timeline import to_times, with_pace
+from edgekit.inputs import arrays, samples
+from edgekit.inputs.samples import Batch
+from edgekit.inputs.schema import LABEL_NAMES, TIME_NAMES, Column, Schema, Shape
+from edgekit.inputs.table import open_table, plain_name
+from edgekit.inputs.timeline import to_times, with_pace
 
 log = logging.getLogger(__name__)
 _MAX_SAMPLES = 20_000

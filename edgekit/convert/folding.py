@@ -12,10 +12,10 @@ from dataclasses import replace
 import numpy as np
 
 from edgekit.convert.row_types import RowTypes
-from edgekit.formats.preprocessing import Feature, Preprocessing, Step, evaluate
-from edgekit.formats.schema import rule_holds
-from edgekit.formats.trees import Ensemble
-from edgekit.sources.chain import Head
+from edgekit.importers.steps import Head
+from edgekit.inputs.schema import rule_holds
+from edgekit.ir.columns import Feature, Preprocessing, Step, evaluate
+from edgekit.ir.trees import Ensemble
 
 Widen = Callable[[np.ndarray], np.ndarray]
 _LOGARITHMS = ("log1p", "arcsinh")

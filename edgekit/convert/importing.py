@@ -12,14 +12,15 @@ from edgekit.convert.data import Data
 from edgekit.convert.ir import Member, Pipeline
 from edgekit.convert.loading import is_network
 from edgekit.errors import EdgekitError, InputError, listing
-from edgekit.formats.schema import Column, Schema, Shape, Task
-from edgekit.sources import chain, keras2, networks, sklearn_trees
-from edgekit.sources.original import Original
-from edgekit.sources.tflite_model import TfliteModel
-from edgekit.sources.transformers import Vocabulary, kind_of
+from edgekit.importers import keras2, networks, sklearn_trees
+from edgekit.importers import steps as chain
+from edgekit.importers.chain import Chain
+from edgekit.importers.tflite_model import TfliteModel
+from edgekit.importers.transformers import Vocabulary, kind_of
+from edgekit.inputs.schema import Column, Schema, Shape, Task
 
 
-def originals(models: Sequence[Any], preprocess: Any, head: Any) -> list[Original]:
+def originals(models: Sequence[Any], preprocess: Any, head: Any) -> list[Chain]:
     if head is not None and (len(models) > 1 or not is_network(models[0])):
         raise EdgekitError("--head goes behind exactly one network")
     if is_network(preprocess) or is_network(head):
@@ -30,16 +31,16 @@ def originals(models: Sequence[Any], preprocess: Any, head: Any) -> list[Origina
     return [_original(front, model, head) for model in models]
 
 
-def _original(front: list[Any], model: Any, head: Any) -> Original:
+def _original(front: list[Any], model: Any, head: Any) -> Chain:
     if not is_network(model):
-        return Original(head=[sklearn_trees.corrected(step) for step in chain.steps_of(*front, model)])
+        return Chain(head=[sklearn_trees.corrected(step) for step in chain.steps_of(*front, model)])
     steps = [sklearn_trees.corrected(step) for step in chain.steps_of(head)]
     if networks.is_keras2(model):
-        return Original(front, keras2.in_keras3(model), steps, keras2=model)
-    return Original(front, model, steps)
+        return Chain(front, keras2.in_keras3(model), steps, keras2=model)
+    return Chain(front, model, steps)
 
 
-def _network_shapes(original: Original, width: int | None, data: Data | None) -> list[Shape]:
+def _network_shapes(original: Chain, width: int | None, data: Data | None) -> list[Shape]:
     """The declared shapes, with free axes taken from the data. `width` is that of the preprocessed features."""
     declared, seen = networks.declared_shapes(original.network), data.shapes() if data else None
     if declared and not any(None in shape for shape in declared):
@@ -65,7 +66,7 @@ def _network_task(model: Any, outputs: list[np.ndarray]) -> Task:
     return Task("values", shapes)
 
 
-def _lower_network(original: Original, vocabulary: Vocabulary, data: Data | None) -> tuple[Member, list[Shape], Task]:
+def _lower_network(original: Chain, vocabulary: Vocabulary, data: Data | None) -> tuple[Member, list[Shape], Task]:
     networks.check_convertible(original.network)
     preprocessing = None
     if width := chain.input_width(original.front):
@@ -90,7 +91,7 @@ def _lower_network(original: Original, vocabulary: Vocabulary, data: Data | None
     return Member(preprocessing, graph, head), raw, task
 
 
-def _lower(original: Original, vocabulary: Vocabulary, data: Data | None) -> tuple[Member, list[Shape], Task]:
+def _lower(original: Chain, vocabulary: Vocabulary, data: Data | None) -> tuple[Member, list[Shape], Task]:
     if original.network is not None:
         return _lower_network(original, vocabulary, data)
     width = chain.input_width(original.head)
@@ -100,7 +101,7 @@ def _lower(original: Original, vocabulary: Vocabulary, data: Data | None) -> tup
     return Member(head=head), [(width,)], task
 
 
-def _columns(sources: Sequence[Original], members: Sequence[Member], vocabulary: Vocabulary) -> tuple[Column, ...]:
+def _columns(sources: Sequence[Chain], members: Sequence[Member], vocabulary: Vocabulary) -> tuple[Column, ...]:
     found = {tuple(names) for s in sources if (names := chain.input_names(s.head if s.network is None else s.front))}
     if len(found) > 1:
         raise EdgekitError("the members of a vote must have the same columns, in the same order")
@@ -115,7 +116,7 @@ def _columns(sources: Sequence[Original], members: Sequence[Member], vocabulary:
     )
 
 
-def _vote(tasks: Sequence[Task], sources: Sequence[Original]) -> Task:
+def _vote(tasks: Sequence[Task], sources: Sequence[Chain]) -> Task:
     if any(not task.classes for task in tasks):
         raise EdgekitError("every member of a vote must be a classifier; a network must end in a softmax or a sigmoid")
     named = {task.classes for task, source in zip(tasks, sources, strict=True) if source.head}
@@ -125,7 +126,7 @@ def _vote(tasks: Sequence[Task], sources: Sequence[Original]) -> Task:
     return Task("probabilities", ((counts.pop(),),), named.pop() if named else tasks[0].classes)
 
 
-def lower(sources: Sequence[Original], data: Data | None) -> Pipeline:
+def lower(sources: Sequence[Chain], data: Data | None) -> Pipeline:
     vocabulary = Vocabulary()
     members, shapes, tasks = zip(*(_lower(source, vocabulary, data) for source in sources), strict=True)
     if len({tuple(map(math.prod, own)) for own in shapes}) > 1:

@@ -8,9 +8,9 @@ from typing import Literal
 import numpy as np
 
 from edgekit.convert.row_types import RowTypes
-from edgekit.formats.preprocessing import Preprocessing
-from edgekit.formats.schema import Schema, Shape, Task, TypeRule, Vote
-from edgekit.sources.chain import Head
+from edgekit.importers.steps import Head
+from edgekit.inputs.schema import Schema, Shape, Task, TypeRule, Vote
+from edgekit.ir.columns import Preprocessing
 
 _WORK_OF_A_VALUE, _WORK_OF_A_TREE, _WORK_OF_AN_UNKNOWN_VALUE = 20, 400, 5000  # multiply-adds that take as long
 

@@ -13,9 +13,9 @@ from edgekit.convert import ir
 from edgekit.convert.ir import Graph, Node, Tensor
 from edgekit.convert.passes import fuse
 from edgekit.errors import UnsupportedError
-from edgekit.formats.schema import Shape
-from edgekit.sources.keras2 import hard_sigmoid
-from edgekit.sources.networks import functional
+from edgekit.importers.keras2 import hard_sigmoid
+from edgekit.importers.networks import functional
+from edgekit.inputs.schema import Shape
 
 _DEFAULT_ALPHA = {"leaky_relu": 0.2, "elu": 1.0}
 

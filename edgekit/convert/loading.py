@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from edgekit.errors import EdgekitError, gist, listing
-from edgekit.formats.limits import check_size
+from edgekit.importers import keras2
+from edgekit.importers.networks import mixed_precision_layers
+from edgekit.importers.tflite_model import TfliteModel
+from edgekit.inputs.limits import check_size
 from edgekit.quiet import import_keras
-from edgekit.sources import keras2
-from edgekit.sources.networks import mixed_precision_layers
-from edgekit.sources.tflite_model import TfliteModel
 
 _KERAS_SUFFIXES = (".keras", ".h5", ".hdf5")
 _TRUST = "if you trust the file, pass --trust-pickle"

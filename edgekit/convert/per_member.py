@@ -10,9 +10,9 @@ from edgekit.convert.subject import Subject
 from edgekit.convert.workshop import Workshop
 from edgekit.edge_runtime import litert
 from edgekit.formats.program import Tflite
-from edgekit.formats.schema import join
+from edgekit.importers import networks
+from edgekit.inputs.schema import join
 from edgekit.quiet import muted
-from edgekit.sources import networks
 
 _SAMPLES = 24
 MOST_RUNGS = 8

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from edgekit.convert import cost, tflite_forms, tflite_layers
 from edgekit.convert.calibration import calibrations
-from edgekit.convert.emit.program import Source
+from edgekit.convert.codegen.program import Source
 from edgekit.convert.ir import Pipeline
 from edgekit.convert.subject import Subject
 from edgekit.convert.tflite import REFINEMENTS, Converter

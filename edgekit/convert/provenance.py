@@ -12,7 +12,7 @@ import numpy as np
 from edgekit.convert.options import Options
 from edgekit.convert.subject import Subject
 from edgekit.formats.bundle import Build
-from edgekit.sources.tflite_model import TfliteModel
+from edgekit.importers.tflite_model import TfliteModel
 
 _PACKAGES = ("numpy", "scikit-learn", "xgboost", "keras", "tf-keras", "tensorflow", "ai-edge-litert", "ziglang")
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgekit.formats.preprocessing import evaluate, raw_values
-from edgekit.sources.chain import Head
+from edgekit.importers.steps import Head
+from edgekit.ir.columns import evaluate, raw_values
 
 _SPLITS_TRIED = 50  # of each feature
 _DIGITS = 6  # every decimal number of this many digits has a float32 of its own

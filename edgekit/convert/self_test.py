@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from edgekit.convert.emit.syntax import literals, render
+from edgekit.convert.codegen.syntax import literals, render
 from edgekit.convert.ir import Pipeline
 from edgekit.convert.subject import Subject
 from edgekit.convert.synthetic import synthetic_samples, typical_samples

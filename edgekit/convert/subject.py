@@ -20,15 +20,15 @@ from edgekit.convert.synthetic import synthetic_samples
 from edgekit.convert.workshop import Workshop
 from edgekit.edge_runtime.model import Model
 from edgekit.errors import EdgekitError, InputError, gist
-from edgekit.formats.arrays import narrow_columns
-from edgekit.formats.run_folder import DATA_FILE, RUN, Evidence, Trace
-from edgekit.formats.schema import Label
-from edgekit.formats.trees import Ensemble
-from edgekit.sources.chain import Head
-from edgekit.sources.networks import declared_shapes
-from edgekit.sources.original import Oracle, Original, Samples
-from edgekit.sources.stored import Stored
-from edgekit.sources.tflite_model import TfliteModel
+from edgekit.formats.run_folder import DATA_FILE, RUN, CheckData, Trace
+from edgekit.importers.chain import Chain, Oracle, Samples
+from edgekit.importers.networks import declared_shapes
+from edgekit.importers.steps import Head
+from edgekit.importers.stored import Stored
+from edgekit.importers.tflite_model import TfliteModel
+from edgekit.inputs.arrays import narrow_columns
+from edgekit.inputs.schema import Label
+from edgekit.ir.trees import Ensemble
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ log = logging.getLogger(__name__)
 class Subject:
     pipeline: Pipeline
     networks: Sequence[Any]  # the Keras model of each graph
-    evidence: Evidence
+    evidence: CheckData
     samples: Samples  # the check samples, in the user's own form
     oracles: Sequence[Oracle]  # of each member
     screen: Model  # the pipeline without its networks, which tells what it refuses
@@ -134,7 +134,7 @@ def from_run_folder(path: Path, shop: Workshop) -> Subject:
             head = Head(own.head_preprocessing, Ensemble.load(run.file(own.trees)))
         members.append(Member(own.preprocessing, graph, head, own.name))
         oracles.append(Stored(own.preprocessing, network, head))
-    evidence = Evidence.load(run.file(DATA_FILE), len(members))
+    evidence = CheckData.load(run.file(DATA_FILE), len(members))
     pipeline, ordered = _cheapest_first(Pipeline(stored.schema, stored.task, tuple(members), stored.vote))
     pipeline = _with_row_types(pipeline, evidence.check)
     return Subject(
@@ -176,7 +176,7 @@ def _with_mirrored(images: Drawn, count: int, shape: tuple[int, ...]) -> Drawn:
 
 
 def from_objects(
-    sources: Sequence[Original], data: Data | None, classes: Sequence[Label] | None, options: Options, shop: Workshop
+    sources: Sequence[Chain], data: Data | None, classes: Sequence[Label] | None, options: Options, shop: Workshop
 ) -> Subject:
     pipeline, ordered = _cheapest_first(importing.lower(sources, data))
     sources, schema = ordered(sources), pipeline.schema
@@ -207,7 +207,7 @@ def from_objects(
     return Subject(
         pipeline=replace(pipeline, task=settled.task),
         networks=[source.network for source in sources if source.network is not None],
-        evidence=Evidence(calibration, check.x, settled.truth, traces),
+        evidence=CheckData(calibration, check.x, settled.truth, traces),
         samples=samples,
         oracles=sources,
         screen=screen,

@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from edgekit.convert.ir import Pipeline
-from edgekit.formats.preprocessing import Preprocessing, raw_values
-from edgekit.formats.schema import join
-from edgekit.formats.trees import Ensemble
+from edgekit.inputs.schema import join
+from edgekit.ir.columns import Preprocessing, raw_values
+from edgekit.ir.trees import Ensemble
 
 _RANDOM_VALUES = 5_000_000
 

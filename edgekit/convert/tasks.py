@@ -10,7 +10,7 @@ from edgekit.convert.ir import Pipeline
 from edgekit.convert.options import Options
 from edgekit.errors import EdgekitError, InputError, listing
 from edgekit.formats.bundle import SourceScore
-from edgekit.formats.schema import Label, Task, match_labels, plain_label
+from edgekit.inputs.schema import Label, Task, match_labels, plain_label
 from edgekit.report.metrics import confusion
 
 _Z = 2.33  # one-sided, 1%

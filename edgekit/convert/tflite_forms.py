@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-from edgekit.formats.schema import Shape
+from edgekit.importers import networks
+from edgekit.inputs.schema import Shape
 from edgekit.quiet import import_keras
-from edgekit.sources import networks
 
 PRECISIONS = ("float32", "float16", "dynamic", "int8", "int16")
 INTEGER = ("int8", "int16")

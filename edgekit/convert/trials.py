@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from edgekit.convert import cost
-from edgekit.convert.emit.program import Source
+from edgekit.convert.codegen.program import Source
 from edgekit.convert.gate.judge import Answers, Gate, rejection
 from edgekit.convert.subject import Subject
 from edgekit.convert.workshop import Workshop

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from edgekit.convert.emit.program import Source, emit
+from edgekit.convert.codegen.program import Source, emit
 from edgekit.convert.ir import Pipeline
 from edgekit.device_profiles.devices import levels_for, load_device
 from edgekit.device_profiles.targets import Level, host_has, host_platform, levels_of

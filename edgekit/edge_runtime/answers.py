@@ -10,7 +10,7 @@ import numpy as np
 
 from edgekit.edge_runtime.model import Model
 from edgekit.errors import InputError
-from edgekit.formats.samples import Batch, has_label, read_batches
+from edgekit.inputs.samples import Batch, has_label, read_batches
 from edgekit.report.metrics import scores
 
 STATUSES = ("ok", "repaired", "invalid", "waiting")

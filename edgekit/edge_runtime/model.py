@@ -17,11 +17,11 @@ from edgekit.edge_runtime.runner import Runner
 from edgekit.edge_runtime.stream import Stream
 from edgekit.edge_runtime.tuning import preferred_engine
 from edgekit.errors import EdgekitError, InputError, listing
-from edgekit.formats.arrays import flatten, narrow_columns
 from edgekit.formats.folder import Folder
-from edgekit.formats.images import opened
 from edgekit.formats.program import C_INTERFACE, RUNNABLE, SELF_TEST_FILE, Engine, Library, Runnable
-from edgekit.formats.schema import UNSEEN, Column, Schema, Task, split
+from edgekit.inputs.arrays import flatten, narrow_columns
+from edgekit.inputs.images import opened
+from edgekit.inputs.schema import UNSEEN, Column, Schema, Task, split
 
 _SUSPECTS = 16
 

@@ -21,7 +21,7 @@ from edgekit.edge_runtime.timing import interleaved
 from edgekit.errors import EdgekitError, InputError
 from edgekit.formats.bundle import BUNDLE, SAMPLES_FILE, Manifest
 from edgekit.formats.folder import Folder
-from edgekit.formats.schema import Schema, split
+from edgekit.inputs.schema import Schema, split
 
 _BATCH_SIZES = (1, 16, 256, 1024)
 _ROUNDS = 10
@@ -42,7 +42,7 @@ def sample_rows(bundle: Folder[Manifest], data: Path | None = None) -> np.ndarra
     """Varied flat samples: from `data`, or the bundle's synthetic ones, or noise where those would be too large."""
     schema = bundle.record.schema
     if data:
-        from edgekit.formats.samples import read_batches
+        from edgekit.inputs.samples import read_batches
 
         found: list[np.ndarray] = []
         for batch in read_batches(data, schema):

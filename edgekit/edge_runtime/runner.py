@@ -10,7 +10,7 @@ import numpy as np
 
 from edgekit.edge_runtime import litert
 from edgekit.formats.program import Engine, Program, Slot, Tflite
-from edgekit.formats.schema import join, rule_holds
+from edgekit.inputs.schema import join, rule_holds
 
 _MIN_ROWS_PER_THREAD = 64
 WIDE, EARLY, MIXED = 1, 2, 4  # the bits of a mode, as in model.h

@@ -17,7 +17,7 @@ from werkzeug.exceptions import HTTPException
 from edgekit.edge_runtime import web_page
 from edgekit.edge_runtime.model import Model
 from edgekit.errors import EdgekitError, InputError
-from edgekit.formats.arrays import flatten
+from edgekit.inputs.arrays import flatten
 
 _HEADERS = {
     "Content-Security-Policy": (

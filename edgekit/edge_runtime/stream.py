@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from edgekit.errors import EdgekitError, InputError
-from edgekit.formats.arrays import flatten
-from edgekit.formats.schema import Schema, follows, keeps_pace
+from edgekit.inputs.arrays import flatten
+from edgekit.inputs.schema import Schema, follows, keeps_pace
 
 
 class Stream:

@@ -13,11 +13,11 @@ import numpy as np
 from edgekit.edge_runtime import answers
 from edgekit.edge_runtime.model import Model
 from edgekit.errors import InputError, listing
-from edgekit.formats import images
-from edgekit.formats.arrays import flatten
-from edgekit.formats.samples import table_batches
-from edgekit.formats.schema import Column, Schema
-from edgekit.formats.table import table_from_bytes
+from edgekit.inputs import images
+from edgekit.inputs.arrays import flatten
+from edgekit.inputs.samples import table_batches
+from edgekit.inputs.schema import Column, Schema
+from edgekit.inputs.table import table_from_bytes
 from edgekit.report import pages
 from edgekit.report.charts import Axis, Series, chart
 from edgekit.report.words import Rows

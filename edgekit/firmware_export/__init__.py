@@ -11,7 +11,7 @@ import jinja2
 from edgekit import __version__
 from edgekit.device_profiles.devices import is_microcontroller
 from edgekit.errors import EdgekitError
-from edgekit.firmware_export import micro, proof
+from edgekit.firmware_export import emulated, micro
 from edgekit.formats.bundle import BUNDLE, Manifest
 from edgekit.formats.folder import Folder, Format
 from edgekit.toolchain.compiler import write_files
@@ -96,11 +96,11 @@ def export(path: Path, output: Path, layout: str = "c", name: str | None = None)
     values: dict[str, Any] = {"name": name, "NAME": name.upper(), "manifest": manifest, "version": __version__}
     values["sources"] = sorted(file for file in sources if file.endswith(".c"))
     if layout == "tflm":
-        measured, more = micro.prove(bundle)
+        measured, more = micro.check(bundle)
         values |= more
     else:
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-            measured = proof.prove(bundle, sources, name, Path(scratch))
+            measured = emulated.check(bundle, sources, name, Path(scratch))
     folder, others = _LAYOUTS[layout]
     with EXPORT.create(output) as stage:
         write_files(stage / folder, sources)

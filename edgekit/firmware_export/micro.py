@@ -11,7 +11,7 @@ import numpy as np
 from edgekit.edge_runtime.litert import open_interpreter
 from edgekit.errors import EdgekitError
 from edgekit.firmware_export import micro_arena
-from edgekit.firmware_export.proof import Measured
+from edgekit.firmware_export.emulated import Measured
 from edgekit.formats import tflite_file
 from edgekit.formats.bundle import Manifest
 from edgekit.formats.folder import Folder
@@ -62,7 +62,7 @@ def _compare(content: bytes, arena: int, is_float: bool) -> None:
         raise EdgekitError(f"TFLite Micro differs from LiteRT by {error:.3g} on this network; use --format c")
 
 
-def prove(bundle: Folder[Manifest]) -> tuple[Measured, dict[str, Any]]:
+def check(bundle: Folder[Manifest]) -> tuple[Measured, dict[str, Any]]:
     """The measurements, and the values for the templates."""
     program, device = bundle.record.program, bundle.record.device
     network = program.networks[0] if program.members == 1 and program.networks else None

@@ -1,1 +1,1 @@
-"""What edgekit reads and writes: bundles, run folders, input schemas, tables and images."""
+"""What edgekit writes and reads back: bundles and run folders."""

@@ -23,7 +23,7 @@ class Device:
 
 
 @dataclass(frozen=True)
-class Figure:
+class Check:
     """One check of the gate."""
 
     name: str
@@ -44,7 +44,7 @@ class Candidate:
     size_bytes: int | None = None  # on a microcontroller, of flash
     latency_us: float | None = None
     ram_bytes: int | None = None  # on a microcontroller
-    figures: tuple[Figure, ...] = ()
+    figures: tuple[Check, ...] = ()
     rejected: str = ""  # why; empty if it passed
     chosen: bool = False
     compressed_bytes: int | None = None  # by zlib, which shows what pruning saves in transfer

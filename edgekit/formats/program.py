@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from edgekit.formats.folder import Format
-from edgekit.formats.schema import Schema, Shape, Task, TypeRule
+from edgekit.inputs.schema import Schema, Shape, Task, TypeRule
 
 C_INTERFACE = 1  # of the functions that a bundle's libraries export
 SELF_TEST_FILE = "self_test.bin"

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from edgekit.formats.folder import Format
-from edgekit.formats.preprocessing import Preprocessing
-from edgekit.formats.schema import Schema, Task, Vote
+from edgekit.inputs.schema import Schema, Task, Vote
+from edgekit.ir.columns import Preprocessing
 
 DATA_FILE = "data.npz"
 
@@ -50,7 +50,7 @@ class Trace:
 
 
 @dataclass(frozen=True)
-class Evidence:
+class CheckData:
     """The data that a conversion is calibrated on and judged by. Samples are raw, flat rows."""
 
     calibration: np.ndarray
@@ -66,7 +66,7 @@ class Evidence:
         np.savez_compressed(path, allow_pickle=False, **{n: a for n, a in arrays.items() if a is not None})
 
     @staticmethod
-    def load(path: Path, members: int) -> "Evidence":
+    def load(path: Path, members: int) -> "CheckData":
         with np.load(path) as file:
             traces = tuple(
                 Trace(file[f"outputs_{i}"], file.get(f"network_inputs_{i}"), file.get(f"network_outputs_{i}"))
@@ -74,7 +74,7 @@ class Evidence:
             )
             stored = (file["calibration"], file["check"])
             calibration, check = (x.astype(np.float32) if x.dtype == np.uint8 else x for x in stored)
-            return Evidence(calibration, check, file.get("truth"), traces, file.get("families"))
+            return CheckData(calibration, check, file.get("truth"), traces, file.get("families"))
 
 
 RUN = Format("run folder", "run.json", 3, Run)

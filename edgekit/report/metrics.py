@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from edgekit.formats.schema import Task
+from edgekit.inputs.schema import Task
 
 _Z = 1.959964  # 95%
 

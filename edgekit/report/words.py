@@ -3,7 +3,7 @@
 from typing import Any
 
 from edgekit.errors import listing
-from edgekit.formats.bundle import Candidate, Figure, Manifest
+from edgekit.formats.bundle import Candidate, Check, Manifest
 
 AGREEMENT = "label agreement"
 Rows = list[tuple[str, ...]]  # a heading, then the rows
@@ -27,13 +27,13 @@ def duration(microseconds: float | None) -> str:
     return f"{value:.{0 if value >= 100 else 1 if value >= 10 else 2}f} {unit}"
 
 
-def amount(figure: Figure, value: float) -> str:
+def amount(figure: Check, value: float) -> str:
     return (
         f"{value:.2%}" if figure.name.startswith(AGREEMENT) else f"{value:.2g}" if abs(value) < 10 else f"{value:.0f}"
     )
 
 
-def failure(figure: Figure) -> str:
+def failure(figure: Check) -> str:
     limit = f"limit {amount(figure, figure.limit)}" + (f", {figure.option}" if figure.option else "")
     return f"{figure.name} {amount(figure, figure.value)} ({limit})"
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 
 from edgekit.errors import InputError, listing
-from edgekit.formats.schema import Label, match_labels, plain_label
+from edgekit.inputs.schema import Label, match_labels, plain_label
 
 _NEGATION = re.compile(r"(no|non|not|without)\b|(no|non|not|un)(stress|attack|malicious|anomal)")
 _HARMLESS = re.compile(r"\b(benign|normal|legit|harmless|clean)")

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from edgekit.formats.run_folder import DATA_FILE, RUN, Evidence, Run, StoredMember, StoredPipeline
-from edgekit.formats.schema import Schema, Task, Vote
+from edgekit.formats.run_folder import DATA_FILE, RUN, CheckData, Run, StoredMember, StoredPipeline
+from edgekit.importers import steps as chain
+from edgekit.importers.chain import Chain
+from edgekit.inputs.schema import Schema, Task, Vote
 from edgekit.report import training
 from edgekit.report.metrics import scores
-from edgekit.sources import chain
-from edgekit.sources.original import Original
 
 _CALIBRATION_SAMPLES = 300
 _CALIBRATION_VALUES = 200_000  # small samples come in greater number, for fine-tuning
@@ -51,7 +51,7 @@ class Splits:
 class Trained:
     schema: Schema
     task: Task
-    members: Sequence[Original]
+    members: Sequence[Chain]
     vote: Vote = field(default_factory=Vote)
 
     def outputs(self, part: Part) -> np.ndarray:
@@ -63,7 +63,7 @@ class Trained:
         return scores(self.task, self.outputs(part), part.y)
 
 
-def _store(original: Original, width: int, folder: Path, suffix: str) -> StoredMember:
+def _store(original: Chain, width: int, folder: Path, suffix: str) -> StoredMember:
     fields: dict[str, Any] = {}
     if original.network is not None:
         original.network.save(folder / f"network{suffix}.keras")
@@ -92,7 +92,7 @@ def write_pipeline(
     traces = tuple(member.trace(check.x, schema) for member in members)
     calibration = splits.train.draw(max(_CALIBRATION_SAMPLES, _CALIBRATION_VALUES // schema.size))
     families = None if check.families is None else check.families.astype(str)
-    Evidence(calibration.x, check.x, check.y if labelled else None, traces, families).save(folder / DATA_FILE)
+    CheckData(calibration.x, check.x, check.y if labelled else None, traces, families).save(folder / DATA_FILE)
     if labelled:
         np.savez_compressed(folder / "test.npz", x=splits.test.x.reshape(-1, *schema.shapes[0]), y=splits.test.y)
     stored = (_store(m, schema.width, folder, f"_{i}" * (len(members) > 1)) for i, m in enumerate(members))

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 from sklearn import metrics
 
-from edgekit.formats import text_lines
+from edgekit.inputs import text_lines
 
 
 def answers(result):

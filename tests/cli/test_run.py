@@ -18,7 +18,7 @@ from sklearn.tree import DecisionTreeRegressor
 
 import edgekit
 from edgekit.convert import convert
-from edgekit.formats import text_lines
+from edgekit.inputs import text_lines
 
 
 def answers(result):

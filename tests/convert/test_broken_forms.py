@@ -15,14 +15,14 @@ from xgboost import XGBClassifier
 import edgekit
 from edgekit import EdgekitError
 from edgekit.convert import convert, entry, importing, subject
+from edgekit.convert.codegen import program
 from edgekit.convert.data import Data
-from edgekit.convert.emit import program
 from edgekit.convert.gate.judge import Gate, rejection
 from edgekit.convert.options import Options
 from edgekit.convert.row_types import RowTypes
 from edgekit.convert.workshop import host_levels
+from edgekit.importers.transformers import Flow
 from edgekit.quiet import import_keras
-from edgekit.sources.transformers import Flow
 from tests.helpers import trained
 
 

@@ -19,7 +19,7 @@ from sklearn.preprocessing import FunctionTransformer, MinMaxScaler, OneHotEncod
 import edgekit
 from edgekit import EdgekitError
 from edgekit.convert import convert
-from edgekit.sources import sklearn_trees
+from edgekit.importers import sklearn_trees
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 from xgboost import XGBRegressor
 
-from edgekit.convert.emit.program import emit
+from edgekit.convert.codegen.program import emit
 from edgekit.device_profiles.targets import levels_of
 from tests.helpers import lowered
 

@@ -7,7 +7,7 @@ from edgekit.convert.gate import checks, evidence
 from edgekit.convert.options import Options
 from edgekit.convert.trials import Trial, best
 from edgekit.formats.bundle import Candidate
-from edgekit.formats.schema import Schema, Task
+from edgekit.inputs.schema import Schema, Task
 
 BINARY, VALUES, OPTIONS = Task("sigmoid", ((1,),), ("benign", "attack")), Task("values", ((2,),)), Options()
 

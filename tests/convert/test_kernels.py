@@ -12,13 +12,13 @@ from xgboost import XGBRegressor
 
 from edgekit import InputError
 from edgekit.convert import ir
-from edgekit.convert.emit.matrices import quantize
-from edgekit.convert.emit.program import emit
-from edgekit.convert.emit.syntax import kernel_headers
+from edgekit.convert.codegen.matrices import quantize
+from edgekit.convert.codegen.program import emit
+from edgekit.convert.codegen.syntax import kernel_headers
 from edgekit.convert.workshop import host_levels
 from edgekit.device_profiles.targets import levels_of
 from edgekit.edge_runtime.runner import Runner
-from edgekit.sources import keras2
+from edgekit.importers import keras2
 from edgekit.toolchain.arm_library import ArmLibrary
 from edgekit.toolchain.compiler import write_files
 from tests.helpers import compiled, lowered, relative_error, shaken

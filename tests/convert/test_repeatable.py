@@ -8,7 +8,7 @@ import tempfile
 import numpy as np
 
 from edgekit.convert import convert, packing
-from edgekit.sources import networks
+from edgekit.importers import networks
 from tests.helpers import trained
 
 

@@ -10,7 +10,7 @@ from edgekit import EdgekitError
 from edgekit.convert import convert, tasks
 from edgekit.convert.ir import Member, Pipeline
 from edgekit.convert.options import Options
-from edgekit.formats.schema import Schema, Task
+from edgekit.inputs.schema import Schema, Task
 from tests.helpers import firmware_answers, needs
 
 

@@ -12,7 +12,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, RobustScaler, StandardScaler
 
 from edgekit import InputError
-from edgekit.convert.emit.program import emit
+from edgekit.convert.codegen.program import emit
 from edgekit.convert.workshop import host_levels
 from edgekit.errors import UnsupportedError
 from tests.helpers import compiled, lowered

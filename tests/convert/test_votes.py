@@ -7,8 +7,8 @@ import pytest
 
 from edgekit import InputError
 from edgekit.convert import convert
-from edgekit.convert.emit.program import emit
-from edgekit.formats.schema import Vote
+from edgekit.convert.codegen.program import emit
+from edgekit.inputs.schema import Vote
 from tests.helpers import lowered
 
 

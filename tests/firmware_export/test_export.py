@@ -18,13 +18,13 @@ from xgboost import XGBRegressor
 import edgekit
 from edgekit import EdgekitError
 from edgekit.convert import convert, tflite_layers
-from edgekit.convert.emit import memory
+from edgekit.convert.codegen import memory
 from edgekit.device_profiles.devices import levels_for, load_device
 from edgekit.device_profiles.targets import stand_in
 from edgekit.firmware_export import export
 from edgekit.formats import tflite_file
 from edgekit.formats.bundle import BUNDLE
-from edgekit.sources.tflite_model import TfliteModel
+from edgekit.importers.tflite_model import TfliteModel
 from edgekit.toolchain.emulator import Core, Image
 from tests.helpers import arm_answers, firmware_answers, needs, shaken
 

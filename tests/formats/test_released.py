@@ -10,7 +10,7 @@ import pytest
 import edgekit
 from edgekit.convert import convert
 from edgekit.device_profiles.targets import host_platform
-from edgekit.formats.run_folder import DATA_FILE, RUN, Evidence
+from edgekit.formats.run_folder import DATA_FILE, RUN, CheckData
 
 RELEASED = Path(__file__).with_name("released")
 versions = pytest.mark.parametrize("archive", sorted(RELEASED.glob("format_*")), ids=lambda path: path.name)
@@ -21,7 +21,7 @@ def unpacked(archive, folder):
     shutil.unpack_archive(archive, folder)
     if (folder / "answers.npz").exists():
         return np.load(folder / "answers.npz").values()
-    evidence = Evidence.load(RUN.open(folder / "run").file(DATA_FILE), 1)
+    evidence = CheckData.load(RUN.open(folder / "run").file(DATA_FILE), 1)
     return evidence.check.reshape(-1, 3, 2), evidence.traces[0].outputs
 
 
@@ -48,7 +48,7 @@ def test_a_released_federation_gives_a_newcomer_the_same_answers(cli, archive, t
     shutil.unpack_archive(archive, tmp_path)
     cli("train", "stress", tmp_path / "new.csv", "--from", tmp_path / "global", "-o", tmp_path / "mine")
     run = RUN.open(tmp_path / "mine")
-    found = Evidence.load(run.file(DATA_FILE), 1).traces[0].outputs
+    found = CheckData.load(run.file(DATA_FILE), 1).traces[0].outputs
     np.testing.assert_allclose(found, np.load(tmp_path / "answers.npy"), atol=1e-5)
     assert (
         run.record.pipeline.task.threshold == json.loads((tmp_path / "global/agreement.json").read_text())["threshold"]

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from edgekit import InputError
-from edgekit.formats.flow_names import UNSW_COLUMNS, flow_name
+from edgekit.inputs.flow_names import UNSW_COLUMNS, flow_name
 from edgekit.train import core
 from edgekit.train.intrusion import detectors, ids, trifusion
 from edgekit.train.intrusion.flows import read_flows
@@ -144,7 +144,7 @@ def test_no_test_row_or_copy_of_one_reaches_a_fitted_step(tmp_path, monkeypatch,
         prepared.append(data)
         seen.extend([data.splits.train.x, data.splits.validation.x])
         leaks.append(bool(rows_of(data.splits.test.x) & set().union(*map(rows_of, seen))))
-        return detectors.Detector(detectors.Trained(None, None, [detectors.Original()]), data, 0, {})
+        return detectors.Detector(detectors.Trained(None, None, [detectors.Chain()]), data, 0, {})
 
     monkeypatch.setattr(detectors, "train_network", train_network)
     flows, others = unsw(0), cic(0)

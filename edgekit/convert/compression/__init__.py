@@ -9,7 +9,7 @@ from edgekit.convert.compression.tuning import fine_tuned
 from edgekit.convert.options import Options
 from edgekit.convert.subject import Subject
 from edgekit.errors import EdgekitError
-from edgekit.formats.schema import split
+from edgekit.inputs.schema import split
 
 
 def compressed(subject: Subject, options: Options) -> Subject:

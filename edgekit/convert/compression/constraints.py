@@ -17,8 +17,8 @@ import numpy as np
 
 from edgekit.convert.refining import rounding
 from edgekit.errors import EdgekitError
+from edgekit.importers import networks
 from edgekit.quiet import import_keras, muted
-from edgekit.sources import networks
 
 _PRUNING_SHARE = 0.6  # of the steps; the rest recover
 _ROUNDING_SAMPLES = 300

@@ -10,8 +10,8 @@ import numpy as np
 from edgekit.convert.compression import constraints
 from edgekit.convert.options import Options
 from edgekit.errors import UnsupportedError, gist
+from edgekit.importers import networks
 from edgekit.quiet import import_keras
-from edgekit.sources import networks
 
 log = logging.getLogger(__name__)
 _BATCH = 16

@@ -8,8 +8,8 @@ from scipy.special import bdtr
 
 from edgekit.convert.gate import evidence
 from edgekit.convert.options import Options
-from edgekit.formats.bundle import Figure
-from edgekit.formats.schema import Shape, Task, split
+from edgekit.formats.bundle import Check
+from edgekit.inputs.schema import Shape, Task, split
 from edgekit.report.metrics import mean_interval, wilson
 from edgekit.report.words import AGREEMENT
 
@@ -25,27 +25,27 @@ def _flag(option: str) -> str:
     return "--" + option.replace("_", "-")
 
 
-def _at_most(name: str, value: float, options: Options, option: str, samples: int, *interval: float) -> Figure:
+def _at_most(name: str, value: float, options: Options, option: str, samples: int, *interval: float) -> Check:
     value, limit = float(np.nan_to_num(value, nan=1e30, posinf=1e30)), getattr(options, option)
-    return Figure(name, value, limit, value <= limit, _flag(option), interval, samples)
+    return Check(name, value, limit, value <= limit, _flag(option), interval, samples)
 
 
-def with_limit(figure: Figure, factor: float) -> Figure:
+def with_limit(figure: Check, factor: float) -> Check:
     return replace(figure, limit=factor * figure.limit, passed=figure.value <= factor * figure.limit)
 
 
-def refusals(refused: np.ndarray) -> list[Figure]:
+def refusals(refused: np.ndarray) -> list[Check]:
     count = int(refused.sum())
-    return [Figure(REFUSALS, count, 0, False, samples=len(refused))] if count else []
+    return [Check(REFUSALS, count, 0, False, samples=len(refused))] if count else []
 
 
-def exact(name: str, expected: np.ndarray, found: np.ndarray, options: Options) -> Figure:
+def exact(name: str, expected: np.ndarray, found: np.ndarray, options: Options) -> Check:
     """Of probabilities and features: a wrong leaf or step shows far above rounding, which is all that this allows."""
     error = np.abs(found - expected) / np.maximum(np.abs(expected), np.abs(expected).mean() + 1e-30)
     return _at_most(f"{name} error", error.max(), options, "max_tree_error", len(expected))
 
 
-def trees(task: Task, expected: np.ndarray, found: np.ndarray, options: Options) -> Figure:
+def trees(task: Task, expected: np.ndarray, found: np.ndarray, options: Options) -> Check:
     """Values are held to their column's range, since a large offset would hide another leaf."""
     if task.classes:
         return exact("tree", expected, found, options)
@@ -56,7 +56,7 @@ def trees(task: Task, expected: np.ndarray, found: np.ndarray, options: Options)
     return _at_most("tree error", error.max(), options, "max_tree_error", len(expected))
 
 
-def float_network(name: str, shapes: list[Shape], expected: np.ndarray, found: np.ndarray, options: Options) -> Figure:
+def float_network(name: str, shapes: list[Shape], expected: np.ndarray, found: np.ndarray, options: Options) -> Check:
     errors = [
         np.maximum(np.abs(b - a).max() - _RESOLUTION * np.abs(a).max(), 0) / max(np.ptp(a), 1e-30)
         for a, b in zip(split(expected.astype(float), shapes), split(found, shapes), strict=True)
@@ -64,13 +64,13 @@ def float_network(name: str, shapes: list[Shape], expected: np.ndarray, found: n
     return _at_most(f"{name} error", np.max(errors), options, "max_float_error", len(expected))
 
 
-def steps(scales: Sequence[float | None], expected: np.ndarray, found: np.ndarray) -> Figure:
+def steps(scales: Sequence[float | None], expected: np.ndarray, found: np.ndarray) -> Check:
     """A model that came quantized may differ from LiteRT's reference kernels by one int8 step."""
     worst = float(np.round(np.abs(found - expected) / np.array(scales, float)).max())
-    return Figure("int8 steps from the reference", worst, 1, worst <= 1, samples=len(expected))
+    return Check("int8 steps from the reference", worst, 1, worst <= 1, samples=len(expected))
 
 
-def values(expected: np.ndarray, found: np.ndarray, options: Options, usual: np.ndarray | None = None) -> Figure:
+def values(expected: np.ndarray, found: np.ndarray, options: Options, usual: np.ndarray | None = None) -> Check:
     """Each column against its own spread, so that a large one hides no small one.
 
     The spread is that of the `usual` answers, if given. A sample whose answer lies beyond it counts by its own size.
@@ -86,15 +86,15 @@ def values(expected: np.ndarray, found: np.ndarray, options: Options, usual: np.
     return _at_most("RMS error", np.sqrt(np.mean(errors**2, axis=0)).max(), options, "max_rms_error", len(expected))
 
 
-def probabilities(task: Task, expected: np.ndarray, found: np.ndarray, options: Options) -> Figure:
+def probabilities(task: Task, expected: np.ndarray, found: np.ndarray, options: Options) -> Check:
     errors = np.abs(task.probabilities(found) - task.probabilities(expected)).max(axis=1)
     interval = mean_interval(np.nan_to_num(errors, nan=1))
     return _at_most("probability error", errors.mean(), options, "max_probability_error", len(errors), *interval)
 
 
-def _share(name: str, same: np.ndarray, limit: float, passed: bool) -> Figure:
+def _share(name: str, same: np.ndarray, limit: float, passed: bool) -> Check:
     share, interval = float(same.mean()) if len(same) else 1.0, wilson(int(same.sum()), len(same))
-    return Figure(name, share, limit, bool(passed), _flag("min_agreement"), interval, len(same))
+    return Check(name, share, limit, bool(passed), _flag("min_agreement"), interval, len(same))
 
 
 def _reaches(same: np.ndarray, options: Options) -> bool:
@@ -103,7 +103,7 @@ def _reaches(same: np.ndarray, options: Options) -> bool:
 
 def agreement(
     task: Task, expected: np.ndarray, found: np.ndarray, distinct: np.ndarray, options: Options, candidates: int
-) -> list[Figure]:
+) -> list[Check]:
     """In all and for each class of the source's answers, near-ties aside.
 
     Where this is one of several approximate `candidates`, its distinct samples must also rule out luck.
@@ -121,7 +121,7 @@ def agreement(
     return figures
 
 
-def probe_agreement(task: Task, expected: np.ndarray, found: np.ndarray, options: Options) -> Figure:
+def probe_agreement(task: Task, expected: np.ndarray, found: np.ndarray, options: Options) -> Check:
     """Probes promise nothing about fresh data, so a form fails on them only if it is clearly below the limit."""
     same = (task.decide(expected) == task.decide(found))[task.margins(expected) > options.near_tie]
     by_chance = bdtr(int(same.sum()), len(same), options.min_agreement) if len(same) else 1
@@ -135,7 +135,7 @@ def against_truth(
     truth: np.ndarray,
     families: np.ndarray | None,
     options: Options,
-) -> list[Figure]:
+) -> list[Check]:
     ours = task.decide(found)
     lost = (task.decide(expected) == truth).astype(float) - (ours == truth)
     figures = [_drop("accuracy drop", lost, options, "max_accuracy_drop")]
@@ -146,12 +146,12 @@ def against_truth(
     if task.max_fpr is not None and len(alarms := ours[truth == 0]):
         rate, interval = float(alarms.mean()), wilson(int(alarms.sum()), len(alarms))
         figures.append(
-            Figure("false-positive rate", rate, task.max_fpr, rate <= task.max_fpr, "", interval, len(alarms))
+            Check("false-positive rate", rate, task.max_fpr, rate <= task.max_fpr, "", interval, len(alarms))
         )
     return figures
 
 
-def _drop(name: str, lost: np.ndarray, options: Options, option: str) -> Figure:
+def _drop(name: str, lost: np.ndarray, options: Options, option: str) -> Check:
     limit = getattr(options, option)
     passed = bool(lost.mean() <= limit or lost.sum() <= _FREE_SAMPLES)
-    return Figure(name, float(lost.mean()), limit, passed, _flag(option), mean_interval(lost), len(lost))
+    return Check(name, float(lost.mean()), limit, passed, _flag(option), mean_interval(lost), len(lost))

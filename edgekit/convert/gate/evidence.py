@@ -8,7 +8,7 @@ from scipy.special import bdtr
 
 from edgekit.convert.options import Options
 from edgekit.errors import listing
-from edgekit.formats.schema import Schema, Task
+from edgekit.inputs.schema import Schema, Task
 
 RISK = 0.05  # that a conversion lets a form through which disagrees twice as often as the limit allows
 _MIN_MINORITY = 10

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from edgekit.convert.emit.program import Source
+from edgekit.convert.codegen.program import Source
 from edgekit.convert.gate import checks
 from edgekit.convert.ir import Member, Pipeline
 from edgekit.convert.options import Options
@@ -15,9 +15,9 @@ from edgekit.convert.synthetic import probe_rows
 from edgekit.convert.workshop import Workshop
 from edgekit.edge_runtime.runner import Runner
 from edgekit.errors import EdgekitError
-from edgekit.formats.schema import Schema, Task
+from edgekit.importers.chain import Samples
+from edgekit.inputs.schema import Schema, Task
 from edgekit.report import words
-from edgekit.sources.original import Samples
 
 _PROBES = 2000
 

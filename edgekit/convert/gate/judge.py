@@ -12,10 +12,10 @@ from edgekit.convert.options import Options
 from edgekit.convert.subject import Subject
 from edgekit.edge_runtime.runner import Runner
 from edgekit.errors import EdgekitError
-from edgekit.formats.bundle import Figure
+from edgekit.formats.bundle import Check
 from edgekit.formats.run_folder import Trace
+from edgekit.importers.chain import Samples
 from edgekit.report import words
-from edgekit.sources.original import Samples
 
 log = logging.getLogger(__name__)
 _PROBES = (32, 400)  # the least and the most of each kind; with fewer, one voter that changes its mind fails a form
@@ -46,15 +46,15 @@ class Answers:
 
 @dataclass(frozen=True)
 class Verdict:
-    figures: tuple[Figure, ...]
+    figures: tuple[Check, ...]
     answers: tuple[Answers, ...]  # to the cases, as far as the form got
 
 
-def rejection(figures: Sequence[Figure]) -> str:
+def rejection(figures: Sequence[Check]) -> str:
     return "; ".join([words.failure(figure) for figure in figures if not figure.passed][:2])
 
 
-def on_probes(figures: Sequence[Figure], kind: str) -> list[Figure]:
+def on_probes(figures: Sequence[Check], kind: str) -> list[Check]:
     return [replace(figure, name=f"{figure.name} on {kind} copies", probe=True) for figure in figures]
 
 
@@ -107,7 +107,7 @@ class Gate:
             return subject.evidence.traces
         return subject.traces(Samples(samples.rows.astype(np.float32)) if subject.networks else self._deployed(samples))
 
-    def _exact_figures(self, runner: Runner, found: np.ndarray) -> list[Figure]:
+    def _exact_figures(self, runner: Runner, found: np.ndarray) -> list[Check]:
         pipeline, samples, figures = self.subject.pipeline, self.subject.samples, []
         if not pipeline.graphs:
             expected = pipeline.vote.shares([trace.outputs for trace in self._exact_traces])
@@ -131,7 +131,7 @@ class Gate:
         pipeline = self.subject.pipeline
         return exact and not pipeline.heads and all(y.scale for graph in pipeline.graphs for y in graph.outputs)
 
-    def real_figures(self, found: np.ndarray, exact: bool) -> list[Figure]:
+    def real_figures(self, found: np.ndarray, exact: bool) -> list[Check]:
         subject, options = self.subject, self.options
         task, truth, expected = subject.pipeline.task, subject.evidence.truth, self.real.expected
         if not task.classes:
@@ -142,14 +142,14 @@ class Gate:
             figures += checks.against_truth(task, expected, found, truth, subject.evidence.families, options)
         return figures
 
-    def error(self, expected: np.ndarray, found: np.ndarray) -> Figure:
+    def error(self, expected: np.ndarray, found: np.ndarray) -> Check:
         """The mean error on any samples."""
         task = self.subject.pipeline.task
         if task.classes:
             return checks.probabilities(task, expected, found, self.options)
         return checks.values(expected, found, self.options, usual=self.real.expected)
 
-    def _probe_figures(self, case: Case, answers: Answers, exact: bool, calibrated: bool) -> list[Figure]:
+    def _probe_figures(self, case: Case, answers: Answers, exact: bool, calibrated: bool) -> list[Check]:
         """Beyond its range a calibrated form may give no answer, but never another one."""
         pipeline, kept = self.subject.pipeline, ~answers.refused
         expected, found = case.expected[kept], answers.outputs[kept]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from edgekit.formats.schema import Schema
+from edgekit.inputs.schema import Schema
 
 GLITCHES = ("spiked", "stuck")
 _SPIKES = (3, 3e4)  # the least and the most, in standard deviations of the column

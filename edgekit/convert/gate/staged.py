@@ -17,11 +17,11 @@ from edgekit.edge_runtime.model import open_library
 from edgekit.edge_runtime.profiler import as_inputs
 from edgekit.edge_runtime.runner import Runner
 from edgekit.errors import EdgekitError
-from edgekit.formats.bundle import Figure, LibraryCheck, Manifest
+from edgekit.formats.bundle import Check, LibraryCheck, Manifest
 from edgekit.formats.folder import Folder
 from edgekit.formats.program import Engine, Library
-from edgekit.formats.schema import join
-from edgekit.sources.original import Samples
+from edgekit.importers.chain import Samples
+from edgekit.inputs.schema import join
 from edgekit.toolchain.arm_library import ArmLibrary, can_emulate
 from edgekit.toolchain.emulator import Core, Image
 
@@ -50,7 +50,7 @@ class Opened:
     emulated: bool
 
 
-def _figures(gate: Gate, trial: Trial, case: Case, judged: Answers, found: Answers) -> list[Figure]:
+def _figures(gate: Gate, trial: Trial, case: Case, judged: Answers, found: Answers) -> list[Check]:
     """Of a build that answered the first samples of a case, beside the build that the gate `judged` on all."""
     pipeline, count = gate.subject.pipeline, len(found.refused)
     kept = ~judged.refused[:count]

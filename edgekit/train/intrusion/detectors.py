@@ -11,9 +11,9 @@ import pandas as pd
 
 from edgekit.errors import InputError
 from edgekit.formats.run_folder import RUN
-from edgekit.formats.schema import Schema, Task
+from edgekit.importers.chain import Chain
+from edgekit.inputs.schema import Schema, Task
 from edgekit.report.metrics import curves, scores, wilson
-from edgekit.sources.original import Original
 from edgekit.train import core, runs
 from edgekit.train.intrusion.flows import BENIGN, Flows
 from edgekit.train.options import DetectorOptions
@@ -48,7 +48,7 @@ class Prepared:
     unknown: frozenset[str] = frozenset()  # families that only the test set has
 
     def examples(self, part: Part) -> core.Examples:
-        front = Original(self.front, coded=True)
+        front = Chain(self.front, coded=True)
         x = np.concatenate([front.features(rows, self.schema) for rows in part.pieces()])
         return core.Examples.balanced(x[..., None], part.y)
 
@@ -140,7 +140,7 @@ def _metrics(task: Task, outputs: np.ndarray, data: Prepared) -> dict[str, Any]:
     return metrics
 
 
-def finished(original: Original, data: Prepared, options: DetectorOptions, history: Any = None) -> Detector:
+def finished(original: Chain, data: Prepared, options: DetectorOptions, history: Any = None) -> Detector:
     """Choose the threshold on validation data, then look at the test set."""
     kind, shape = ("probabilities", (2,)) if original.network is None else ("sigmoid", (1,))
     negatives = tuple(dict.fromkeys([BENIGN, "0", *options.harmless]))
@@ -165,7 +165,7 @@ def train_network(
     train, validation = data.examples(data.splits.train), data.examples(data.splits.validation)
     plan = schedule(paper, len(train.y), options)
     model, history = core.fit(name, lambda: build(train.x.shape[1]), train, validation, plan, checkpoints)
-    return finished(Original(data.front, model, coded=True), data, options, history)
+    return finished(Chain(data.front, model, coded=True), data, options, history)
 
 
 def train_xgboost(data: Prepared, options: DetectorOptions) -> Detector:
@@ -180,7 +180,7 @@ def train_xgboost(data: Prepared, options: DetectorOptions) -> Detector:
         sample_weight_eval_set=[validation.weights],
         verbose=False,
     )
-    return finished(Original(head=[*data.front, model], coded=True), data, options)
+    return finished(Chain(head=[*data.front, model], coded=True), data, options)
 
 
 def write(output: Path, recipe: str, detectors: dict[str, Detector], main: str) -> dict[str, Any]:

@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from edgekit.errors import InputError, listing
-from edgekit.formats.flow_names import flow_name
-from edgekit.formats.schema import match_labels
-from edgekit.formats.table import open_table, plain_name
+from edgekit.inputs.flow_names import flow_name
+from edgekit.inputs.schema import match_labels
+from edgekit.inputs.table import open_table, plain_name
 from edgekit.train.labels import check_attacks
 from edgekit.train.options import DetectorOptions, names_in
 

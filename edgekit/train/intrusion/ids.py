@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 
 from edgekit.errors import EdgekitError, InputError
-from edgekit.formats.arrays import encode
-from edgekit.formats.flow_names import flow_name
 from edgekit.formats.run_folder import RUN
-from edgekit.formats.schema import Column, Schema
+from edgekit.inputs.arrays import encode
+from edgekit.inputs.flow_names import flow_name
+from edgekit.inputs.schema import Column, Schema
 from edgekit.quiet import import_keras
 from edgekit.train import core
 from edgekit.train.intrusion import detectors, models

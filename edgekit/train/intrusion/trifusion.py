@@ -10,7 +10,7 @@ import numpy as np
 
 from edgekit.errors import InputError
 from edgekit.formats.run_folder import RUN
-from edgekit.formats.schema import Column, Schema
+from edgekit.inputs.schema import Column, Schema
 from edgekit.train import core
 from edgekit.train.intrusion import detectors, models
 from edgekit.train.intrusion.detectors import Paper, Prepared

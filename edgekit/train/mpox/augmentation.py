@@ -4,7 +4,7 @@ import zlib
 
 import numpy as np
 
-from edgekit.formats.images import opencv
+from edgekit.inputs.images import opencv
 
 _TO_YIQ = np.array([[0.299, 0.587, 0.114], [0.596, -0.274, -0.322], [0.211, -0.523, 0.312]])
 

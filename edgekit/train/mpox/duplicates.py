@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from edgekit.formats.images import opencv
+from edgekit.inputs.images import opencv
 
 _KEYPOINTS = 200
 _NEIGHBOURS = 4

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from edgekit.importers.networks import answers, layers_of
 from edgekit.quiet import import_keras
-from edgekit.sources.networks import answers, layers_of
 from edgekit.train import core
 from edgekit.train.mpox.features import features
 from edgekit.train.mpox.photos import Division, Photos

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from edgekit.errors import InputError, listing
-from edgekit.formats import images
-from edgekit.formats.schema import Schema
+from edgekit.inputs import images
+from edgekit.inputs.schema import Schema
 from edgekit.train.mpox import duplicates
 from edgekit.train.mpox.augmentation import augmented
 from edgekit.train.options import MpoxOptions

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from edgekit.formats.run_folder import RUN
-from edgekit.formats.schema import Task, Vote
+from edgekit.importers.chain import Chain
+from edgekit.inputs.schema import Task, Vote
 from edgekit.report import training
 from edgekit.report.metrics import scores, with_intervals
-from edgekit.sources.original import Original
 from edgekit.train import core, runs
 from edgekit.train.mpox import backbones
 from edgekit.train.mpox.members import Member, train_member
@@ -126,7 +126,7 @@ def train(folder: Path, output: Path, options: MpoxOptions, weights: Sequence[st
 
         def write(place: Path, name: str, chosen: Sequence[Member], vote: Vote) -> dict[str, Any]:
             log.info(f"Recording the answers of {name} on {len(splits.validation.y)} {check_data}")
-            trained = runs.Trained(photos.schema, task, [Original((), own.network) for own in chosen], vote)
+            trained = runs.Trained(photos.schema, task, [Chain((), own.network) for own in chosen], vote)
             metrics = {"test": models[name]["test"]} | shared
             pipeline = runs.write_pipeline(place, trained, splits, check_data=check_data, check_groups=photographs)
             runs.write_index(place, output.name, "mpox", metrics, pipeline, charts)

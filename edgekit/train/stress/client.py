@@ -12,8 +12,8 @@ import numpy as np
 from edgekit.errors import InputError, listing
 from edgekit.formats.records import parse
 from edgekit.formats.run_folder import RUN
-from edgekit.formats.schema import Column, Label, Schema, Task, match_labels, plain_label
-from edgekit.sources.original import Original
+from edgekit.importers.chain import Chain
+from edgekit.inputs.schema import Column, Label, Schema, Task, match_labels, plain_label
 from edgekit.train import core, runs
 from edgekit.train.options import StressOptions
 from edgekit.train.runs import Splits, Trained
@@ -65,7 +65,7 @@ class Personal:
         """For training and for validation. Only the personal trees balance the classes: the network fails on
         new people if each user's rare class is weighted up."""
         parts = (self.splits.train, self.splits.validation)
-        scaled = (Original(self.front).features(part.x, self.schema) for part in parts)
+        scaled = (Chain(self.front).features(part.x, self.schema) for part in parts)
         shaped = (x.reshape(len(x), self.schema.window or 1, -1) for x in scaled)
         return [core.Examples.unweighted(x, part.y) for x, part in zip(shaped, parts, strict=True)]
 
@@ -180,11 +180,11 @@ class Client:
         network.set_weights(weights)
         train, original, task = (
             own.splits.train,
-            Original(own.front, network),
+            Chain(own.front, network),
             Task("sigmoid", ((1,),), agreement.classes, agreement.threshold),
         )
         if options.model in models.TREE_MODELS and len(np.unique(train.y)) == 2:
-            original = Original(own.front, models.encoder_of(network))
+            original = Chain(own.front, models.encoder_of(network))
             head = _tree_head(options.model, original.trace(train.x, own.schema).outputs, train.y, options.seed)
             original, task = replace(original, head=[head]), Task("probabilities", ((2,),), agreement.classes)
         self.trained = Trained(own.schema, task, [original])

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from edgekit.errors import InputError, listing
-from edgekit.formats.samples import feature_columns, read_rows, time_column
-from edgekit.formats.schema import Column, Schema
-from edgekit.formats.table import is_table, open_table
-from edgekit.formats.timeline import window_ends, windows, with_pace
+from edgekit.inputs.samples import feature_columns, read_rows, time_column
+from edgekit.inputs.schema import Column, Schema
+from edgekit.inputs.table import is_table, open_table
+from edgekit.inputs.timeline import window_ends, windows, with_pace
 from edgekit.train.options import StressOptions
 from edgekit.train.runs import Part, Splits
 

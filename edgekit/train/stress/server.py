@@ -10,8 +10,8 @@ import numpy as np
 
 from edgekit.errors import EdgekitError, InputError, listing
 from edgekit.formats.run_folder import RUN
-from edgekit.formats.schema import Column
-from edgekit.formats.table import plain_name
+from edgekit.inputs.schema import Column
+from edgekit.inputs.table import plain_name
 from edgekit.train import runs
 from edgekit.train.labels import calm_then_stress
 from edgekit.train.options import StressOptions

@@ -1,0 +1,1 @@
+"""From files and arrays to samples: the schema, tables, images and windows."""

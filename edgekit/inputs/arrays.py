@@ -1,0 +1,163 @@
+"""Check what a caller passes as `x` against a schema and flatten it for the generated C."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from edgekit.errors import InputError, listing
+from edgekit.inputs import images
+from edgekit.inputs.schema import UNSEEN, Column, Schema, Shape, TypeRule, join, match_labels
+
+
+def flatten(x: Any, schema: Schema) -> tuple[np.ndarray, bool]:
+    """float32 or float64 rows, one per sample, and whether `x` had a batch axis."""
+    if schema.image and (pictures := _pictures(x, schema)):
+        return pictures
+    given = [x] if len(schema.shapes) == 1 else x
+    if not isinstance(given, list | tuple) or len(given) != len(schema.shapes):
+        raise InputError(f"the model has {len(schema.shapes)} inputs: pass a list with shapes {schema.shapes}")
+    parts = [_numeric(part, schema.columns, schema.flows) for part in given]
+    for i, (scale, zero) in enumerate(schema.quantization):
+        if getattr(given[i], "dtype", None) == np.int8:
+            parts[i] = (parts[i] - zero) * scale
+    leading = {_batch_shape(part, shape) for part, shape in zip(parts, schema.shapes, strict=True)}
+    if len(leading) > 1:
+        raise InputError(f"the inputs differ in their number of samples: {listing(p.shape for p in parts)}")
+    batched = bool(leading.pop())
+    return join(parts if batched else [part[None] for part in parts]), batched
+
+
+def _pictures(x: Any, schema: Schema) -> tuple[np.ndarray, bool] | None:
+    """Resized and equalized as in training. None for an empty batch."""
+    (shape,) = schema.shapes
+    is_pixels = getattr(x, "dtype", None) in (np.uint8, np.uint16) and not _has_mask(x)
+    array = np.asarray(x) if is_pixels else _numeric(x, ())
+    fits = array.shape[-3:] == shape or (shape[2] == 1 and array.shape[-2:] == shape[:2])
+    if not array.size:
+        return None
+    if fits and schema.clahe is None:
+        batched = bool(_batch_shape(array, shape))
+        checked = [images.in_byte_range(one) for one in (array if batched else [array])]
+        return join([np.array(checked, np.float32)]), batched
+    grey = array.ndim == 2 and min(array.shape) > 4 and array.shape[1] != schema.size
+    if not grey and not (array.ndim in (3, 4) and array.shape[-1] in (1, 3, 4)):
+        _batch_shape(array, shape)
+        array = array[..., 0]  # a needless last axis
+    batch = array if array.ndim == 4 else [array]
+    return join([np.array([images.prepare(one, shape, schema.clahe) for one in batch], np.float32)]), array.ndim == 4
+
+
+def _batch_shape(part: np.ndarray, shape: Shape) -> Shape:
+    """A last axis of one channel may be left out or added."""
+    other = shape[:-1] if shape[-1:] == (1,) else (*shape, 1)
+    for sample in (shape, other):
+        if part.shape == sample:
+            return ()
+        if part.ndim and part.shape[1:] == sample:
+            return part.shape[:1]
+    raise InputError(f"the model takes a sample of shape {shape} or a batch of them, not shape {part.shape}")
+
+
+def _numeric(x: Any, columns: Sequence[Column], forgiving: bool = False) -> np.ndarray:
+    """`forgiving` takes a category in another spelling for the known one, which no encoder of scikit-learn does."""
+    has_text = any(column.categories is not None for column in columns)
+    if isinstance(x, dict):
+        x = [x[key] if key is not None else 0 for key in _by_name(list(x), columns)]
+    elif hasattr(x, "iloc"):
+        x = _from_pandas(x, columns)
+    elif _has_mask(x):
+        x = _unmasked(x)
+    elif hasattr(x, "toarray"):
+        raise InputError("sparse matrices are not taken, since libraries differ on their zeros; pass an array")
+    try:
+        # In an array of numbers, text columns already hold their codes.
+        array = np.asarray(x, dtype=object if has_text and not isinstance(x, np.ndarray) else None)
+        if array.dtype.kind in "OU" and array.shape[-1:] == (len(columns),):
+            array = np.stack([_column(array[..., i], column, forgiving) for i, column in enumerate(columns)], axis=-1)
+        if array.dtype.kind in "cmM":
+            raise TypeError(f"its type is {array.dtype}")
+        return array.astype(np.float32 if array.dtype.type is np.float32 else np.float64, copy=False)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InputError(f"the input is not an array of numbers: {error}") from None
+
+
+def _has_mask(x: Any) -> bool:
+    """Asked without importing numpy.ma, which takes longer than a first answer."""
+    return hasattr(x, "filled") or (isinstance(x, list | tuple) and bool(x) and _has_mask(x[0]))
+
+
+def _unmasked(x: Any) -> np.ndarray:
+    x = np.ma.asarray(x)
+    return np.where(np.ma.getmaskarray(x), np.nan, x.data.astype(object) if x.dtype.kind in "US" else x.data)
+
+
+def _column(cells: np.ndarray, column: Column, forgiving: bool) -> np.ndarray:
+    if column.unused:
+        return np.zeros(cells.shape)
+    return cells.astype(float) if column.categories is None else encode(cells, column.categories, forgiving)
+
+
+def _by_name(have: list[Any], columns: Sequence[Column]) -> list[Any]:
+    """The caller's name for each column; None for one that is unused."""
+    if not columns or not columns[0].name:
+        raise InputError("this model has no column names; pass its values in order")
+    order = match_labels([column.name for column in columns], have).tolist()
+    counts = Counter(have)
+    used = [(c.name, at) for c, at in zip(columns, order, strict=True) if not c.unused]
+    if repeated := [name for name, at in used if at >= 0 and counts[have[at]] > 1]:
+        raise InputError(f"the input has several columns called {listing(repeated)}; keep one")
+    if missing := [name for name, at in used if at < 0]:
+        raise InputError(f"the input lacks the column(s) {listing(missing)}")
+    return [None if c.unused else have[at] for c, at in zip(columns, order, strict=True)]
+
+
+def _positions(have: list[Any], columns: Sequence[Column]) -> list[int | None] | None:
+    """Where each column is among a frame's; None for one that is absent, and in all if they go by order."""
+    if not (columns and columns[0].name and any(isinstance(name, str) for name in have)):
+        return None
+    named = _by_name(have, columns)
+    found = [column.name if name is None else name for name, column in zip(named, columns, strict=True)]
+    return [have.index(name) if name in have else None for name in found]
+
+
+def _from_pandas(x: Any, columns: Sequence[Column]) -> np.ndarray:
+    if order := _positions(list(x.columns if x.ndim == 2 else x.index), columns):
+        order = [None if column.unused else at for at, column in zip(order, columns, strict=True)]
+        filler = next(at for at in order if at is not None)
+        x = x.take([filler if at is None else at for at in order], axis=x.ndim - 1)
+    array = x.to_numpy(object if any(column.categories is not None for column in columns) else None)
+    return np.where(x.isna(), np.nan, array) if array.dtype == object else array
+
+
+def as_fitted(frame: Any, columns: Sequence[Column]) -> Any:
+    """A DataFrame with the model's columns in the model's order, and their own values and types."""
+    if not (order := _positions(list(frame.columns), columns)):
+        return frame
+    taken = frame.take([at or 0 for at in order], axis=1).set_axis([column.name for column in columns], axis=1)
+    return taken.assign(**{c.name: 0.0 for c, at in zip(columns, order, strict=True) if at is None})
+
+
+def narrow_columns(x: Any, columns: Sequence[Column], rules: Sequence[TypeRule]) -> np.ndarray | None:
+    """Which columns of a DataFrame the source computes in float32; None where the type of the rows tells it."""
+    if not rules or not hasattr(x, "columns") or not any(dtype == np.float32 for dtype in x.dtypes):
+        return None
+    dtypes = list(as_fitted(x[:0], columns).dtypes)
+    narrow = np.zeros(len(dtypes), bool)
+    for group in {group for rule in rules for group in rule}:
+        own = {dtypes[i] for i in group}
+        if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in own):
+            narrow[list(group)] |= np.result_type(*own) == np.float32
+    return narrow
+
+
+def encode(cells: np.ndarray, categories: Sequence[str], forgiving: bool) -> np.ndarray:
+    """Category codes: NaN for a missing value and UNSEEN for a new one. If `forgiving`, blank text is missing."""
+    values = cells.ravel().tolist()
+    found = list(dict.fromkeys(values))
+    codes: dict[Any, float] = {}
+    for cell, code in zip(found, match_labels(found, categories, forgiving).tolist(), strict=True):
+        missing = cell is None or cell != cell or (forgiving and not str(cell).strip())
+        codes[cell] = code if code >= 0 else np.nan if missing else UNSEEN
+    return np.array([codes[cell] for cell in values], dtype=float).reshape(cells.shape)

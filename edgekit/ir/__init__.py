@@ -1,0 +1,1 @@
+"""The one typed graph that every model is lowered to."""
