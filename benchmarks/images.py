@@ -17,6 +17,7 @@ from edgekit.convert import convert
 from edgekit.edge_runtime.timing import interleaved
 from edgekit.formats.bundle import BUNDLE
 from edgekit.inputs import images
+from edgekit.inputs.hooks import pixel_step_of
 from edgekit.quiet import muted
 from edgekit.report.words import size
 from edgekit.train.mpox import recipe
@@ -48,7 +49,7 @@ def _by_hand(model: Any, files: list[bytes]) -> Callable[[np.ndarray], Any]:
     calls, (shape,) = list(map(peers.call_of, files)), model.schema.shapes
 
     def label(pixels: np.ndarray) -> Any:
-        x = images.prepare(pixels, shape, model.schema.clahe).astype(np.float32)[None]
+        x = images.prepare(pixels, shape, pixel_step_of(model.schema)).astype(np.float32)[None]
         return np.bincount([call(x).argmax() for call in calls]).argmax()
 
     return label

@@ -18,7 +18,7 @@ def flatten(x: Any, schema: Schema) -> tuple[np.ndarray, bool]:
     given = [x] if len(schema.shapes) == 1 else x
     if not isinstance(given, list | tuple) or len(given) != len(schema.shapes):
         raise InputError(f"the model has {len(schema.shapes)} inputs: pass a list with shapes {schema.shapes}")
-    parts = [_numeric(part, schema.columns, schema.flows) for part in given]
+    parts = [_numeric(part, schema) for part in given]
     for i, (scale, zero) in enumerate(schema.quantization):
         if getattr(given[i], "dtype", None) == np.int8:
             parts[i] = (parts[i] - zero) * scale
@@ -30,14 +30,17 @@ def flatten(x: Any, schema: Schema) -> tuple[np.ndarray, bool]:
 
 
 def _pictures(x: Any, schema: Schema) -> tuple[np.ndarray, bool] | None:
-    """Resized and equalized as in training. None for an empty batch."""
+    """Prepared as in training. None for an empty batch."""
+    from edgekit.inputs.hooks import pixel_step_of  # not needed to load a bundle
+
+    step = pixel_step_of(schema)
     (shape,) = schema.shapes
     is_pixels = getattr(x, "dtype", None) in (np.uint8, np.uint16) and not _has_mask(x)
-    array = np.asarray(x) if is_pixels else _numeric(x, ())
+    array = np.asarray(x) if is_pixels else _numeric(x, schema)
     fits = array.shape[-3:] == shape or (shape[2] == 1 and array.shape[-2:] == shape[:2])
     if not array.size:
         return None
-    if fits and schema.clahe is None:
+    if fits and step is None:
         batched = bool(_batch_shape(array, shape))
         checked = [images.in_byte_range(one) for one in (array if batched else [array])]
         return join([np.array(checked, np.float32)]), batched
@@ -46,7 +49,7 @@ def _pictures(x: Any, schema: Schema) -> tuple[np.ndarray, bool] | None:
         _batch_shape(array, shape)
         array = array[..., 0]  # a needless last axis
     batch = array if array.ndim == 4 else [array]
-    return join([np.array([images.prepare(one, shape, schema.clahe) for one in batch], np.float32)]), array.ndim == 4
+    return join([np.array([images.prepare(one, shape, step) for one in batch], np.float32)]), array.ndim == 4
 
 
 def _batch_shape(part: np.ndarray, shape: Shape) -> Shape:
@@ -60,8 +63,8 @@ def _batch_shape(part: np.ndarray, shape: Shape) -> Shape:
     raise InputError(f"the model takes a sample of shape {shape} or a batch of them, not shape {part.shape}")
 
 
-def _numeric(x: Any, columns: Sequence[Column], forgiving: bool = False) -> np.ndarray:
-    """`forgiving` takes a category in another spelling for the known one, which no encoder of scikit-learn does."""
+def _numeric(x: Any, schema: Schema) -> np.ndarray:
+    columns = schema.columns
     has_text = any(column.categories is not None for column in columns)
     if isinstance(x, dict):
         x = [x[key] if key is not None else 0 for key in _by_name(list(x), columns)]
@@ -75,7 +78,7 @@ def _numeric(x: Any, columns: Sequence[Column], forgiving: bool = False) -> np.n
         # In an array of numbers, text columns already hold their codes.
         array = np.asarray(x, dtype=object if has_text and not isinstance(x, np.ndarray) else None)
         if array.dtype.kind in "OU" and array.shape[-1:] == (len(columns),):
-            array = np.stack([_column(array[..., i], column, forgiving) for i, column in enumerate(columns)], axis=-1)
+            array = _encode_columns(array, schema)
         if array.dtype.kind in "cmM":
             raise TypeError(f"its type is {array.dtype}")
         return array.astype(np.float32 if array.dtype.type is np.float32 else np.float64, copy=False)
@@ -93,10 +96,20 @@ def _unmasked(x: Any) -> np.ndarray:
     return np.where(np.ma.getmaskarray(x), np.nan, x.data.astype(object) if x.dtype.kind in "US" else x.data)
 
 
-def _column(cells: np.ndarray, column: Column, forgiving: bool) -> np.ndarray:
-    if column.unused:
-        return np.zeros(cells.shape)
-    return cells.astype(float) if column.categories is None else encode(cells, column.categories, forgiving)
+def _encode_columns(cells: np.ndarray, schema: Schema) -> np.ndarray:
+    """A category in another spelling is a new one, as it is to scikit-learn, unless the dialect says otherwise."""
+    from edgekit.inputs.hooks import dialect_of  # not needed to load a bundle
+
+    forgiving = dialect_of(schema).loose_categories
+    values = np.zeros(cells.shape)
+    for i, column in enumerate(schema.columns):
+        if column.unused:
+            continue
+        if column.categories is None:
+            values[..., i] = cells[..., i].astype(float)
+        else:
+            values[..., i] = encode(cells[..., i], column.categories, forgiving)
+    return values
 
 
 def _by_name(have: list[Any], columns: Sequence[Column]) -> list[Any]:

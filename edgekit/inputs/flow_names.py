@@ -2,7 +2,9 @@
 
 import re
 
-_SAME = {
+from edgekit.inputs.dialect import Dialect
+
+_ALIASES = {
     "srcip": "saddr",
     "sourceip": "saddr",
     "dstip": "daddr",
@@ -11,7 +13,7 @@ _SAME = {
     "attack": "label",
     "attackcat": "category",
 }
-_WORDS = {
+_TERMS = {
     **dict.fromkeys(("pkt", "pkts", "packet"), "packets"),
     **dict.fromkeys(("b", "blk"), "bulk"),
     "totlen": "total length",
@@ -36,11 +38,24 @@ UNSW_COLUMNS = (
     "synack ackdat is_sm_ips_ports ct_state_ttl ct_flw_http_mthd is_ftp_login ct_ftp_cmd ct_srv_src ct_srv_dst "
     "ct_dst_ltm ct_src_ltm ct_src_dport_ltm ct_dst_sport_ltm ct_dst_src_ltm attack_cat label"
 )
-REPEATED = "Fwd Header Length"  # the 2017 files hold this column twice
+_REPEATED = "Fwd Header Length"  # the 2017 files hold this column twice
 
 
 def flow_name(name: str) -> str:
     """The same text for 'TotLen Fwd Pkts', 'Total Length of Fwd Packets' and 'Fwd Packets Length Total'."""
-    words = re.findall(r"[^\W_]+", name.casefold())
-    spelled_out = " ".join(_WORDS.get(word, word) for word in words).split()
-    return _SAME.get("".join(words)) or " ".join(sorted(spelled_out)) or name
+    terms = re.findall(r"[^\W_]+", name.casefold())
+    spelled_out = " ".join(_TERMS.get(term, term) for term in terms).split()
+    return _ALIASES.get("".join(terms)) or " ".join(sorted(spelled_out)) or name
+
+
+def _rename(names: list[str]) -> list[str]:
+    unsw = UNSW_COLUMNS.split()
+    if not any(names) and len(names) == len(unsw):
+        return unsw
+    if names.count(_REPEATED) == 2:
+        first = names.index(_REPEATED)
+        return ["" if name == _REPEATED and at != first else name for at, name in enumerate(names)]
+    return names
+
+
+FLOWS = Dialect(spellings=(flow_name,), rename=_rename, loose_categories=True)

@@ -1,6 +1,7 @@
 """Turn image files and pictures of any size into a model's pixels. Training and the runtime both come here."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from edgekit.errors import InputError
 from edgekit.inputs.limits import check_size
 from edgekit.inputs.schema import Shape
 
+PixelStep = Callable[[np.ndarray], np.ndarray]  # from bytes of the model's shape to the same
 MAX_PIXELS = 210_000_000
 SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
 _FOURTEEN_BITS = 1 << 14  # a 16-bit picture that stays below this is more likely a sensor's fewer bits
@@ -135,15 +137,12 @@ def _as_bytes(pixels: np.ndarray) -> np.ndarray:
     return pixels if pixels.dtype == np.uint8 else np.rint(pixels).astype(np.uint8)
 
 
-def prepare(picture: np.ndarray, shape: Shape, clahe: float | None) -> np.ndarray:
-    """One grey, RGB or RGBA picture of any size as bytes of `shape`, its local contrast equalized by `clahe`."""
+def prepare(picture: np.ndarray, shape: Shape, step: PixelStep | None) -> np.ndarray:
+    """One grey, RGB or RGBA picture of any size as bytes of `shape`, with `step` applied last."""
     cv2, pixels = opencv(), np.atleast_3d(_as_bytes(picture))
     if pixels.shape[2] == 4:
         pixels = _on_white(pixels, 255)
     if pixels.shape[2] != shape[2]:
         pixels = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY if shape[2] == 1 else cv2.COLOR_GRAY2RGB)
     pixels = _resized(pixels, shape)
-    if clahe is None:
-        return pixels
-    luma, *chroma = cv2.split(cv2.cvtColor(pixels, cv2.COLOR_RGB2YCrCb))
-    return cv2.cvtColor(cv2.merge([cv2.createCLAHE(clahe, (8, 8)).apply(luma), *chroma]), cv2.COLOR_YCrCb2RGB)
+    return step(pixels) if step else pixels

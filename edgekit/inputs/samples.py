@@ -9,6 +9,7 @@ import numpy as np
 from edgekit.errors import InputError, gist, listing
 from edgekit.inputs import images
 from edgekit.inputs.arrays import encode, flatten
+from edgekit.inputs.hooks import dialect_of
 from edgekit.inputs.limits import check_size
 from edgekit.inputs.schema import TIME_NAMES, UNSEEN, Schema, join
 from edgekit.inputs.table import EMPTY_ROW, Table, open_table, plain_name
@@ -62,7 +63,7 @@ def read_batches(path: Path, schema: Schema, labelled: bool = False) -> Iterator
     elif is_image_input(path):
         yield from _image_batches(path, schema, labelled)
     else:
-        with open_table(path, schema.names, schema.flows, schema.width) as table:
+        with open_table(path, schema.names, dialect_of(schema), schema.width) as table:
             yield from table_batches(table, schema, labelled)
 
 
@@ -191,7 +192,7 @@ def read_rows(table: Table, schema: Schema, labelled: bool, keep_empty: bool = F
             values[:, numeric] = block.numbers
             for i, known in categories.items():
                 values[:, i] = encode(texts[positions[i]], known, forgiving=True)
-                if not schema.flows:  # the recipes forgive spelling in training too
+                if not dialect_of(schema).loose_categories:
                     misspelt |= _misspelt(texts[positions[i]], values[:, i], known)
         stamps = times = None
         if time is not None:

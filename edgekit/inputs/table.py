@@ -18,7 +18,8 @@ import numpy as np
 import pandas as pd
 
 from edgekit.errors import InputError, gist, listing
-from edgekit.inputs.flow_names import REPEATED, UNSW_COLUMNS, flow_name
+from edgekit.inputs.dialect import PLAIN, Dialect
+from edgekit.inputs.hooks import dialect_of
 from edgekit.inputs.schema import LABEL_NAMES, TIME_NAMES, Schema
 from edgekit.inputs.text_lines import BAD_BYTE, Records, cells_of, chunks_of, lines_of
 
@@ -64,9 +65,11 @@ class Table:
     A pipe without such names is not kept waiting for more lines once it has sent a row of `width` cells.
     """
 
-    def __init__(self, name: str, chunks: Iterator[str], wanted: Sequence[str], flows: bool, width: int = 0) -> None:
+    def __init__(
+        self, name: str, chunks: Iterator[str], wanted: Sequence[str], dialect: Dialect, width: int = 0
+    ) -> None:
         self.name = name
-        self._spellings = (str.strip, plain_name, flow_name) if flows else (str.strip, plain_name)
+        self._spellings = (str.strip, plain_name, *dialect.spellings)
         self._decimal = "."
         lines: list[str] = []
         found = None
@@ -88,11 +91,8 @@ class Table:
             at, cells = _first_row(lines, at, self._separator), _fullest_row(head, self._separator)
         self.names = [cell.strip() for cell in cells] if self.has_header else [""] * len(cells)
         self._written = list(self.names)
-        unsw = UNSW_COLUMNS.split()
-        if flows and not self.has_header and len(cells) >= len(unsw) and cells[len(unsw) :] in ([], [""]):
-            self.names[: len(unsw)] = unsw
-        if flows and self.names.count(REPEATED) == 2:
-            self.names[self.names.index(REPEATED, self.names.index(REPEATED) + 1)] = ""
+        filled = len(cells) - (not cells[-1].strip())
+        self.names[:filled] = dialect.rename(self.names[:filled])
         self._filled = [bool(cell.strip()) for cell in cells] if self.has_header else [True] * len(cells)
         self._filled[-1] = bool(cells[-1].strip())
         self._chunks = itertools.chain(["".join(f"{line}\n" for line in lines[at + self.has_header :])], chunks)
@@ -315,14 +315,14 @@ def _fullest_row(lines: Iterable[str], separator: str) -> list[str]:
 
 
 @contextlib.contextmanager
-def open_table(path: Path, wanted: Sequence[str] = (), flows: bool = False, width: int = 0) -> Iterator[Table]:
-    """Open a plain or gzipped table; the path `-` is standard input. `flows` accepts other data sets' names."""
+def open_table(path: Path, wanted: Sequence[str] = (), dialect: Dialect = PLAIN, width: int = 0) -> Iterator[Table]:
+    """Open a plain or gzipped table; the path `-` is standard input."""
     name = "standard input" if str(path) == "-" else str(path)
     with contextlib.ExitStack() as stack:
         opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
         stream = sys.stdin.buffer if str(path) == "-" else stack.enter_context(opener(path, "rb"))
-        yield Table(name, chunks_of(stream, name, is_live(path)), wanted, flows, width if is_live(path) else 0)
+        yield Table(name, chunks_of(stream, name, is_live(path)), wanted, dialect, width if is_live(path) else 0)
 
 
 def table_from_bytes(name: str, content: bytes, schema: Schema) -> Table:
-    return Table(name, chunks_of(io.BytesIO(content), name, live=False), schema.names, schema.flows)
+    return Table(name, chunks_of(io.BytesIO(content), name, live=False), schema.names, dialect_of(schema))

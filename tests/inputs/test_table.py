@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from edgekit import InputError
+from edgekit.inputs.flow_names import FLOWS
 from edgekit.inputs.schema import Schema
 from edgekit.inputs.table import open_table
 from edgekit.inputs.timeline import to_times, window_ends, with_pace
@@ -129,6 +130,6 @@ def test_a_clock_that_is_coarser_than_the_rows_still_gives_windows():
 def test_flows_without_a_header_have_the_columns_of_unsw_nb15(tmp_path, ending):
     rows = [[str(100 * row + column + 1) for column in range(49)] for row in range(3)]
     (tmp_path / "flows.csv").write_text("".join(",".join(row) + ending for row in rows))
-    with open_table(tmp_path / "flows.csv", ["dur", "sbytes"], flows=True) as table:
+    with open_table(tmp_path / "flows.csv", ["dur", "sbytes"], FLOWS) as table:
         (block,) = table.blocks(table.require(["dur", "sbytes"]))
     assert block.numbers.tolist() == [[7, 8], [107, 108], [207, 208]] and not block.faults

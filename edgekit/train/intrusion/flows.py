@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from edgekit.errors import InputError, listing
-from edgekit.inputs.flow_names import flow_name
+from edgekit.inputs.flow_names import FLOWS, flow_name
 from edgekit.inputs.schema import match_labels
 from edgekit.inputs.table import open_table, plain_name
 from edgekit.train.labels import check_attacks
@@ -72,7 +72,7 @@ def read_flows(paths: Sequence[Path], numbers: Sequence[str], texts: Sequence[st
     spelled: dict[str, str] = {}
     parts, notes, seen = [], [], Counter[str]()
     for path in paths:
-        with open_table(path, [*numbers, *texts, options.label], flows=True) as table:
+        with open_table(path, [*numbers, *texts, options.label], FLOWS) as table:
             if missing := [name for name in (*numbers, *texts) if table.find(name) is None]:
                 raise InputError(f"{path} lacks the column(s) {listing(missing)}; to train without them, pass --ignore")
             (label,), category = table.require([options.label]), table.find("category")
@@ -110,7 +110,7 @@ def read_flows(paths: Sequence[Path], numbers: Sequence[str], texts: Sequence[st
 def _numeric_columns(path: Path, options: DetectorOptions) -> dict[str, str]:
     """By flow name. Judged on the file's first block."""
     skipped = set(map(flow_name, (*_NOT_FEATURES, options.label, *names_in(options.ignore))))
-    with open_table(path, [options.label], flows=True) as table:
+    with open_table(path, [options.label], FLOWS) as table:
         table.require([options.label])
         positions = [at for at in table.data_columns() if flow_name(table.names[at]) not in skipped]
         block = next(table.blocks(positions), None)

@@ -8,6 +8,7 @@ import numpy as np
 
 from edgekit.errors import InputError, listing
 from edgekit.inputs import images
+from edgekit.inputs.hooks import pixel_step_of
 from edgekit.inputs.schema import Schema
 from edgekit.train.mpox import duplicates
 from edgekit.train.mpox.augmentation import augmented
@@ -39,7 +40,7 @@ class Photos:
         """As the networks see them."""
         ready = np.empty((len(items), *self.schema.shapes[0]), np.uint8)
         for i, (image, copy) in enumerate(items.tolist()):
-            ready[i] = images.prepare(augmented(self.pixels[image], copy), ready.shape[1:], self.schema.clahe)
+            ready[i] = images.prepare(augmented(self.pixels[image], copy), ready.shape[1:], pixel_step_of(self.schema))
         return ready
 
     def labels(self, items: Items) -> np.ndarray:

@@ -1,0 +1,16 @@
+"""What a family of tables does differently from a plain one."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+Spelling = Callable[[str], str]  # gives the same text for two names of one column
+
+
+@dataclass(frozen=True)
+class Dialect:
+    spellings: tuple[Spelling, ...] = ()  # tried where a name is not found as it is written
+    rename: Callable[[list[str]], list[str]] = list  # mends a table's names, which are empty if it has no header
+    loose_categories: bool = False  # training ignored a category's case and spaces, so another spelling is no repair
+
+
+PLAIN = Dialect()
