@@ -9,7 +9,8 @@ Spelling = Callable[[str], str]  # gives the same text for two names of one colu
 @dataclass(frozen=True)
 class Dialect:
     spellings: tuple[Spelling, ...] = ()  # tried where a name is not found as it is written
-    rename: Callable[[list[str]], list[str]] = list  # mends a table's names, which are empty if it has no header
+    default_names: tuple[str, ...] = ()  # of a table that has this many columns and no header
+    repeated_names: tuple[str, ...] = ()  # of columns that may come twice; the first is read
     loose_categories: bool = False  # training ignored a category's case and spaces, so another spelling is no repair
 
 

@@ -38,7 +38,6 @@ UNSW_COLUMNS = (
     "synack ackdat is_sm_ips_ports ct_state_ttl ct_flw_http_mthd is_ftp_login ct_ftp_cmd ct_srv_src ct_srv_dst "
     "ct_dst_ltm ct_src_ltm ct_src_dport_ltm ct_dst_sport_ltm ct_dst_src_ltm attack_cat label"
 )
-_REPEATED = "Fwd Header Length"  # the 2017 files hold this column twice
 
 
 def flow_name(name: str) -> str:
@@ -48,14 +47,9 @@ def flow_name(name: str) -> str:
     return _ALIASES.get("".join(terms)) or " ".join(sorted(spelled_out)) or name
 
 
-def _rename(names: list[str]) -> list[str]:
-    unsw = UNSW_COLUMNS.split()
-    if not any(names) and len(names) == len(unsw):
-        return unsw
-    if names.count(_REPEATED) == 2:
-        first = names.index(_REPEATED)
-        return ["" if name == _REPEATED and at != first else name for at, name in enumerate(names)]
-    return names
-
-
-FLOWS = Dialect(spellings=(flow_name,), rename=_rename, loose_categories=True)
+FLOWS = Dialect(
+    spellings=(flow_name,),
+    default_names=tuple(UNSW_COLUMNS.split()),
+    repeated_names=("Fwd Header Length",),  # in the CICFlowMeter files of 2017
+    loose_categories=True,
+)

@@ -7,7 +7,8 @@ import pytest
 
 from edgekit import InputError
 from edgekit.inputs.flow_names import FLOWS
-from edgekit.inputs.schema import Schema
+from edgekit.inputs.samples import read_batches
+from edgekit.inputs.schema import Column, Schema
 from edgekit.inputs.table import open_table
 from edgekit.inputs.timeline import to_times, window_ends, with_pace
 
@@ -39,7 +40,7 @@ def read(tmp_path, content, names=("heart rate", "eda"), file="t.csv"):
         "Export of 2 May\n\n" + CLEAN,
         "Export,,\n,,\n" + CLEAN.replace("calm\n", "calm\n\n,,\n"),
         "\n" * 60 + CLEAN,
-        CLEAN.replace("1e3", "1\u202f000").replace("71.5", "\uff17\uff11\uff0e\uff15"),
+        CLEAN.replace("1e3", "1\u202f000").replace("-3", "\u22123"),
         "sep=;\n" + CLEAN.replace(",", ";"),
         CLEAN.replace("a b\n", "a b\nheart rate,eda,note\n"),
         CLEAN.replace("a b", '"a, ""b""\nc"').replace("71.5", '"71.5"'),
@@ -57,13 +58,36 @@ def test_saved_forms_read_alike(tmp_path, content, names):
 
 
 def test_points_among_decimal_commas_are_read_only_where_they_are_clear(tmp_path):
-    numbers, faults = read(tmp_path, "heart rate;eda;unused\n1.234,5;0.25;7,5\n25.581;1;2\n")
-    assert numbers[0].tolist() == [1234.5, 0.25] and list(faults) == [1] and "ambiguous" in faults[1]
+    numbers, faults = read(tmp_path, "heart rate;eda;unused\n1 234,5;0.25;7,5\n25.581;1;2\n\u221225.581;1;2\n")
+    assert numbers[0].tolist() == [1234.5, 0.25] and list(faults) == [1, 2]
+    assert all("ambiguous" in why for why in faults.values())
+
+
+def test_points_between_thousands_are_refused_with_or_without_a_decimal_comma(tmp_path):
+    _, faults = read(tmp_path, "heart rate;eda\n1.234,5;1\n25.581;1\n1.234.567;1\n80;1\n")
+    assert list(faults) == [0, 1, 2] and all("no thousands separator" in why for why in faults.values())
+
+
+@pytest.mark.parametrize("first", ["1'234;2'345", "1.234,5;2.345,6"])
+def test_a_first_row_of_refused_numbers_is_not_taken_for_a_header(tmp_path, first):
+    numbers, faults = read(tmp_path, first + "\n1;2\n3;4\n", ())
+    assert len(numbers) == 3 and list(faults) == [0] and "no thousands separator" in faults[0]
+
+
+def test_a_lone_column_may_have_decimal_commas(tmp_path):
+    assert read(tmp_path, "eda\n1,5\n2\n3\n", ())[0].tolist() == [[1.5], [2], [3]]
 
 
 def test_gzip_and_no_header(tmp_path):
     np.testing.assert_array_equal(read(tmp_path, gzip.compress(CLEAN.encode()), file="t.csv.gz")[0], EXPECTED)
     np.testing.assert_array_equal(read(tmp_path, "71.5,0.25\n80,\n-3,1e3", ())[0], EXPECTED)
+
+
+@pytest.mark.parametrize("above", ["", "Logger ready\n", "Export,,\n,,\n", "0,1,2\n", "400,410,Label\n"])
+def test_a_title_or_a_header_of_numbers_is_not_a_row(tmp_path, above):
+    numbers, faults = read(tmp_path, above + "71.5,0.25,1\n80,,0\n-3,1e3,1\n", ())
+    np.testing.assert_array_equal(numbers, EXPECTED)
+    assert not faults
 
 
 @pytest.mark.parametrize(
@@ -73,6 +97,9 @@ def test_gzip_and_no_header(tmp_path):
         ("1," * 258 + "1", "259 cells where the table has 3"),
         ("71.5,0.2", "2 cells where the table has 3"),
         ('"1,234",0.25,calm', "'1,234' in column 'heart rate' is ambiguous"),
+        ("1'234,0.25,calm", "in column 'heart rate' is ambiguous"),
+        ("\uff17\uff11\uff0e\uff15,0.25,calm", "in column 'heart rate' is not a number"),
+        ("10\u00b2,0.25,calm", "in column 'heart rate' is not a number"),
         ("71.5,low,calm", "'low' in column 'eda' is not a number"),
         ('71.5,0.25,"calm', "a quote that is never closed"),
     ],
@@ -133,3 +160,12 @@ def test_flows_without_a_header_have_the_columns_of_unsw_nb15(tmp_path, ending):
     with open_table(tmp_path / "flows.csv", ["dur", "sbytes"], FLOWS) as table:
         (block,) = table.blocks(table.require(["dur", "sbytes"]))
     assert block.numbers.tolist() == [[7, 8], [107, 108], [207, 208]] and not block.faults
+
+
+def test_a_schema_of_flows_finds_other_names_and_the_first_of_a_repeated_column(tmp_path):
+    (tmp_path / "flows.csv").write_text("Destination Port,Fwd Header Length,Fwd Header Length\n0x50,20,40\n")
+    columns = (Column("Dst Port"), Column("Fwd Header Len"))
+    (batch,) = read_batches(tmp_path / "flows.csv", Schema(((2,),), columns, flows=True))
+    assert batch.x.tolist() == [[80, 20]]
+    with pytest.raises(InputError, match="lacks the column"):
+        list(read_batches(tmp_path / "flows.csv", Schema(((2,),), columns)))

@@ -116,7 +116,9 @@ def _numeric_columns(path: Path, options: DetectorOptions) -> dict[str, str]:
         block = next(table.blocks(positions), None)
     if block is None:
         raise InputError(f"{path} has no rows")
-    return {flow_name(table.names[at]): table.names[at] for i, at in enumerate(positions) if i not in block.wordy}
+    for why in block.non_numeric.values():
+        log.info(f"{path.name}: left out a column, since {why}.")
+    return {flow_name(table.names[at]): table.names[at] for i, at in enumerate(positions) if i not in block.non_numeric}
 
 
 def shared_numeric_columns(paths: Sequence[Path], options: DetectorOptions) -> list[str]:

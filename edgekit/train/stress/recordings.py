@@ -84,7 +84,7 @@ def _signals(path: Path, label: str) -> tuple[Column, ...]:
     with open_table(path, [label]) as table:
         found = feature_columns(table, label, time_column(table))
         first = next(table.blocks(found), None) if found else None
-    words = [found[i] for i in sorted(first.wordy) if np.isnan(first.numbers[:, i]).all()] if first else []
+    words = [found[i] for i in sorted(first.non_numeric) if np.isnan(first.numbers[:, i]).all()] if first else []
     if words:
         log.warning(f"{path}: left out the text column(s) {listing(table.names[at] for at in words)}")
     return tuple(Column(table.names[at]) for at in found if at not in words)
