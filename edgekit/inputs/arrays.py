@@ -1,8 +1,8 @@
 """Check what a caller passes as `x` against a schema and flatten it for the generated C."""
 
 from collections import Counter
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -10,8 +10,11 @@ from edgekit.errors import InputError, listing
 from edgekit.inputs import images
 from edgekit.inputs.schema import UNSEEN, Column, Schema, Shape, TypeRule, join, match_labels
 
+if TYPE_CHECKING:
+    import pandas as pd
 
-def flatten(x: Any, schema: Schema) -> tuple[np.ndarray, bool]:
+
+def flatten(x: object, schema: Schema) -> tuple[np.ndarray, bool]:
     """float32 or float64 rows, one per sample, and whether `x` had a batch axis."""
     if schema.image and (pictures := _pictures(x, schema)):
         return pictures
@@ -29,7 +32,7 @@ def flatten(x: Any, schema: Schema) -> tuple[np.ndarray, bool]:
     return join(parts if batched else [part[None] for part in parts]), batched
 
 
-def _pictures(x: Any, schema: Schema) -> tuple[np.ndarray, bool] | None:
+def _pictures(x: object, schema: Schema) -> tuple[np.ndarray, bool] | None:
     """Prepared as in training. None for an empty batch."""
     from edgekit.inputs.hooks import pixel_step_of  # not needed to load a bundle
 
@@ -42,14 +45,15 @@ def _pictures(x: Any, schema: Schema) -> tuple[np.ndarray, bool] | None:
         return None
     if fits and step is None:
         batched = bool(_batch_shape(array, shape))
-        checked = [images.in_byte_range(one) for one in (array if batched else [array])]
+        checked = [images.in_byte_range(picture) for picture in (array if batched else [array])]
         return join([np.array(checked, np.float32)]), batched
     grey = array.ndim == 2 and min(array.shape) > 4 and array.shape[1] != schema.size
     if not grey and not (array.ndim in (3, 4) and array.shape[-1] in (1, 3, 4)):
-        _batch_shape(array, shape)
-        array = array[..., 0]  # a needless last axis
+        _batch_shape(array, shape)  # refuses every shape but one with a needless last axis
+        array = array[..., 0]
     batch = array if array.ndim == 4 else [array]
-    return join([np.array([images.prepare(one, shape, step) for one in batch], np.float32)]), array.ndim == 4
+    prepared = [images.prepare(picture, shape, step) for picture in batch]
+    return join([np.array(prepared, np.float32)]), array.ndim == 4
 
 
 def _batch_shape(part: np.ndarray, shape: Shape) -> Shape:
@@ -86,14 +90,15 @@ def _numeric(x: Any, schema: Schema) -> np.ndarray:
         raise InputError(f"the input is not an array of numbers: {error}") from None
 
 
-def _has_mask(x: Any) -> bool:
+def _has_mask(x: object) -> bool:
     """Asked without importing numpy.ma, which takes longer than a first answer."""
     return hasattr(x, "filled") or (isinstance(x, list | tuple) and bool(x) and _has_mask(x[0]))
 
 
-def _unmasked(x: Any) -> np.ndarray:
-    x = np.ma.asarray(x)
-    return np.where(np.ma.getmaskarray(x), np.nan, x.data.astype(object) if x.dtype.kind in "US" else x.data)
+def _unmasked(x: object) -> np.ndarray:
+    masked: np.ma.MaskedArray = np.ma.asarray(x)
+    data = masked.data.astype(object) if masked.dtype.kind in "US" else masked.data  # or NaN would become text
+    return np.where(np.ma.getmaskarray(masked), np.nan, data)
 
 
 def _encode_columns(cells: np.ndarray, schema: Schema) -> np.ndarray:
@@ -112,30 +117,30 @@ def _encode_columns(cells: np.ndarray, schema: Schema) -> np.ndarray:
     return values
 
 
-def _by_name(have: list[Any], columns: Sequence[Column]) -> list[Any]:
+def _by_name(given: list[Hashable], columns: Sequence[Column]) -> list[Hashable]:
     """The caller's name for each column; None for one that is unused."""
     if not columns or not columns[0].name:
         raise InputError("this model has no column names; pass its values in order")
-    order = match_labels([column.name for column in columns], have).tolist()
-    counts = Counter(have)
+    order = match_labels([column.name for column in columns], given).tolist()
+    counts = Counter(given)
     used = [(c.name, at) for c, at in zip(columns, order, strict=True) if not c.unused]
-    if repeated := [name for name, at in used if at >= 0 and counts[have[at]] > 1]:
+    if repeated := [name for name, at in used if at >= 0 and counts[given[at]] > 1]:
         raise InputError(f"the input has several columns called {listing(repeated)}; keep one")
     if missing := [name for name, at in used if at < 0]:
         raise InputError(f"the input lacks the column(s) {listing(missing)}")
-    return [None if c.unused else have[at] for c, at in zip(columns, order, strict=True)]
+    return [None if c.unused else given[at] for c, at in zip(columns, order, strict=True)]
 
 
-def _positions(have: list[Any], columns: Sequence[Column]) -> list[int | None] | None:
-    """Where each column is among a frame's; None for one that is absent, and in all if they go by order."""
-    if not (columns and columns[0].name and any(isinstance(name, str) for name in have)):
+def _positions(given: list[Hashable], columns: Sequence[Column]) -> list[int | None] | None:
+    """Where each column is among a frame's; None for one that is absent. No list at all if they go by order."""
+    if not (columns and columns[0].name and any(isinstance(name, str) for name in given)):
         return None
-    named = _by_name(have, columns)
+    named = _by_name(given, columns)
     found = [column.name if name is None else name for name, column in zip(named, columns, strict=True)]
-    return [have.index(name) if name in have else None for name in found]
+    return [given.index(name) if name in given else None for name in found]
 
 
-def _from_pandas(x: Any, columns: Sequence[Column]) -> np.ndarray:
+def _from_pandas(x: "pd.DataFrame | pd.Series", columns: Sequence[Column]) -> np.ndarray:
     if order := _positions(list(x.columns if x.ndim == 2 else x.index), columns):
         order = [None if column.unused else at for at, column in zip(order, columns, strict=True)]
         filler = next(at for at in order if at is not None)
@@ -144,8 +149,8 @@ def _from_pandas(x: Any, columns: Sequence[Column]) -> np.ndarray:
     return np.where(x.isna(), np.nan, array) if array.dtype == object else array
 
 
-def as_fitted(frame: Any, columns: Sequence[Column]) -> Any:
-    """A DataFrame with the model's columns in the model's order, and their own values and types."""
+def as_fitted(frame: "pd.DataFrame", columns: Sequence[Column]) -> "pd.DataFrame":
+    """A DataFrame with the model's columns in the model's order, their values and types unchanged."""
     if not (order := _positions(list(frame.columns), columns)):
         return frame
     taken = frame.take([at or 0 for at in order], axis=1).set_axis([column.name for column in columns], axis=1)
@@ -159,9 +164,9 @@ def narrow_columns(x: Any, columns: Sequence[Column], rules: Sequence[TypeRule])
     dtypes = list(as_fitted(x[:0], columns).dtypes)
     narrow = np.zeros(len(dtypes), bool)
     for group in {group for rule in rules for group in rule}:
-        own = {dtypes[i] for i in group}
-        if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in own):
-            narrow[list(group)] |= np.result_type(*own) == np.float32
+        types = {dtypes[i] for i in group}
+        if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in types):
+            narrow[list(group)] |= np.result_type(*types) == np.float32
     return narrow
 
 
@@ -169,8 +174,11 @@ def encode(cells: np.ndarray, categories: Sequence[str], forgiving: bool) -> np.
     """Category codes: NaN for a missing value and UNSEEN for a new one. If `forgiving`, blank text is missing."""
     values = cells.ravel().tolist()
     found = list(dict.fromkeys(values))
-    codes: dict[Any, float] = {}
+    codes: dict[Hashable, float] = {}
     for cell, code in zip(found, match_labels(found, categories, forgiving).tolist(), strict=True):
-        missing = cell is None or cell != cell or (forgiving and not str(cell).strip())
-        codes[cell] = code if code >= 0 else np.nan if missing else UNSEEN
+        is_missing = cell is None or cell != cell or (forgiving and not str(cell).strip())
+        if code >= 0:
+            codes[cell] = code
+        else:
+            codes[cell] = np.nan if is_missing else UNSEEN
     return np.array([codes[cell] for cell in values], dtype=float).reshape(cells.shape)

@@ -1,9 +1,10 @@
-"""Turn image files and pictures of any size into a model's pixels. Training and the runtime both come here."""
+"""Turn image files and pictures of any size into a model's pixels."""
 
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from types import ModuleType
+from typing import TypeVar
 
 import numpy as np
 
@@ -12,13 +13,15 @@ from edgekit.inputs.limits import check_size
 from edgekit.inputs.schema import Shape
 
 PixelStep = Callable[[np.ndarray], np.ndarray]  # from bytes of the model's shape to the same
+_Input = TypeVar("_Input")
 MAX_PIXELS = 210_000_000
 SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
 _FOURTEEN_BITS = 1 << 14  # a 16-bit picture that stays below this is more likely a sensor's fewer bits
 _JPEG_FRAMES = (0xC0, 0xC1, 0xC2)
 
 
-def opencv() -> Any:
+def opencv() -> ModuleType:
+    """Imported late: it is slow to load, and reads its pixel limit only then."""
     os.environ.setdefault("OPENCV_IO_MAX_IMAGE_PIXELS", str(MAX_PIXELS))
     import cv2
 
@@ -64,13 +67,14 @@ def _on_white(pixels: np.ndarray, white: int) -> np.ndarray:
 
 
 def _upright(content: bytes, shape: Shape) -> np.ndarray | None:
-    cv2, data = opencv(), np.frombuffer(content, np.uint8)
+    cv2 = opencv()
+    data = np.frombuffer(content, np.uint8)
     flags = cv2.IMREAD_GRAYSCALE if shape[2] == 1 else cv2.IMREAD_COLOR_RGB
     if content.startswith(b"\xff\xd8"):  # a JPEG decodes at a fraction of its size for a fraction of the work
-        spare = _jpeg_side(content) // max(shape[:2])
-        return cv2.imdecode(
-            data, flags | next((getattr(cv2, f"IMREAD_REDUCED_GRAYSCALE_{n}") for n in (8, 4, 2) if spare >= n), 0)
-        )
+        for factor in (8, 4, 2):
+            if _jpeg_side(content) >= factor * max(shape[:2]):
+                return cv2.imdecode(data, flags | getattr(cv2, f"IMREAD_REDUCED_GRAYSCALE_{factor}"))
+        return cv2.imdecode(data, flags)
     stored, kinds, metadata = cv2.imdecodeWithMetadata(data, cv2.IMREAD_UNCHANGED)
     if stored is not None and (stored.shape[2:] == (4,) or stored.dtype != np.uint8):
         # OpenCV gives either the stored pixels or the EXIF rotation, so it reads the plain image again.
@@ -81,7 +85,8 @@ def _upright(content: bytes, shape: Shape) -> np.ndarray | None:
 
 
 def _resized(pixels: np.ndarray, shape: Shape) -> np.ndarray:
-    cv2, (height, width, _) = opencv(), shape
+    cv2 = opencv()
+    height, width, _ = shape
     shrinking = pixels.shape[0] >= height and pixels.shape[1] >= width
     pixels = cv2.resize(pixels, (width, height), interpolation=cv2.INTER_AREA if shrinking else cv2.INTER_LINEAR)
     return pixels.reshape(shape)
@@ -108,7 +113,7 @@ def read(path: Path, shape: Shape) -> np.ndarray:
         raise InputError(f"{path}: {error.strerror}") from None
 
 
-def opened(x: Any, shape: Shape) -> Any:
+def opened(x: _Input, shape: Shape) -> _Input | np.ndarray:
     """A path, the bytes of a file, or a list of either, as pixels. Anything else is returned as it is."""
     if isinstance(x, bytes):
         return decode(x, "the input", shape)
@@ -120,7 +125,7 @@ def opened(x: Any, shape: Shape) -> Any:
 
 
 def in_byte_range(pixels: np.ndarray) -> np.ndarray:
-    """One picture on the scale from 0 to 255. One whose own scale cannot be told is refused."""
+    """One picture on the scale from 0 to 255. One whose scale cannot be told is refused."""
     if pixels.dtype == np.uint8:
         return pixels
     low, high = pixels.min(), pixels.max()
@@ -139,7 +144,8 @@ def _as_bytes(pixels: np.ndarray) -> np.ndarray:
 
 def prepare(picture: np.ndarray, shape: Shape, step: PixelStep | None) -> np.ndarray:
     """One grey, RGB or RGBA picture of any size as bytes of `shape`, with `step` applied last."""
-    cv2, pixels = opencv(), np.atleast_3d(_as_bytes(picture))
+    cv2 = opencv()
+    pixels = np.atleast_3d(_as_bytes(picture))
     if pixels.shape[2] == 4:
         pixels = _on_white(pixels, 255)
     if pixels.shape[2] != shape[2]:

@@ -1,13 +1,14 @@
 """Refuse a file that is larger than anything users bring, before it fills the memory."""
 
 from pathlib import Path
+from typing import Literal
 
 from edgekit.errors import InputError
 
 _GIGABYTES = {"a model": 2, "an image": 1, "a NumPy file": 16}  # a .tflite file cannot pass 2 GB
 
 
-def check_size(path: Path, kind: str) -> None:
+def check_size(path: Path, kind: Literal["a model", "an image", "a NumPy file"]) -> None:
     """An archive, such as a .keras, .skops or .npz file, counts with what it unpacks to."""
     import zipfile  # not on the path to a first answer
 

@@ -16,7 +16,7 @@ from edgekit.inputs.table import EMPTY_ROW, Table, open_table, plain_name
 from edgekit.inputs.timeline import to_times, window_ends, windows
 
 _BATCH_VALUES = 1 << 21
-_MANY_COLUMNS = 4
+_MANY_COLUMNS = 4  # with fewer, a real sample may well have all its numbers missing
 _TOTALS = ("total", "totals", "grand total", "subtotal", "sum")
 
 
@@ -78,7 +78,7 @@ def read_arrays(path: Path) -> tuple[np.ndarray | list[np.ndarray], np.ndarray |
             arrays = {name.lower(): loaded[name] for name in loaded.files}
     except (InputError, OSError):
         raise
-    except Exception as error:  # NumPy, zipfile and zlib each have their own, and a false header gives MemoryError
+    except Exception as error:  # NumPy, zipfile and zlib each have theirs, and a false header gives MemoryError
         raise InputError(f"{path} cannot be read as a NumPy file of plain arrays: {gist(error)}") from None
     several = [arrays[f"x{i}"] for i in range(len(arrays)) if f"x{i}" in arrays]
     if "x" not in arrays and not several:
@@ -119,8 +119,8 @@ def _image_batches(path: Path, schema: Schema, labelled: bool) -> Iterator[Batch
             batch = array_batch(images.read(file, schema.shapes[0]), None, schema)
             batch = replace(batch, labels=np.array([label]) if label else None)
         except InputError as error:
-            nothing = np.empty(0, np.intp)
-            batch = Batch(1, nothing, np.empty((0, schema.size), np.float32), nothing > 0, faults={0: str(error)})
+            no_samples = np.empty((0, schema.size), np.float32)
+            batch = Batch(1, np.empty(0, np.intp), no_samples, np.empty(0, bool), faults={0: str(error)})
         yield replace(batch, names=[file.relative_to(path).as_posix() if path.is_dir() else file.name])
 
 
@@ -151,24 +151,24 @@ def _positions(table: Table, schema: Schema) -> dict[int, int]:
     return {i: found[i] for i in used}
 
 
-def _not_samples(values: np.ndarray, numeric: list[int], words: dict[int, np.ndarray]) -> dict[int, str]:
+def _not_samples(values: np.ndarray, numeric: list[int], texts: dict[int, np.ndarray]) -> dict[int, str]:
     """A line of units or totals is not a sample to repair."""
     faults: dict[int, str] = {}
-    if len(numeric) >= _MANY_COLUMNS or (numeric and words):
+    if len(numeric) >= _MANY_COLUMNS or (numeric and texts):
         bare = np.flatnonzero(np.isnan(values[:, numeric[0]]))
         bare = bare[np.isnan(values[bare][:, numeric]).all(axis=1)]
         if len(numeric) < _MANY_COLUMNS:
-            bare = bare[~(values[bare][:, list(words)] >= 0).any(axis=1)]
+            bare = bare[~(values[bare][:, list(texts)] >= 0).any(axis=1)]
         faults = dict.fromkeys(bare.tolist(), "it has no numbers")
-    for i, cells in words.items():
+    for i, cells in texts.items():
         new = np.flatnonzero(values[:, i] == UNSEEN).tolist()
         faults |= {row: "it is a line of totals" for row in new if cells[row].strip(" :").lower() in _TOTALS}
     return faults
 
 
 def _misspelt(cells: np.ndarray, codes: np.ndarray, categories: Sequence[str]) -> np.ndarray:
-    """The source would take such a word for a new one, so its row is marked."""
-    stripped = {word.strip() for word in categories}
+    """The source would take such a category for a new one, so its row is marked."""
+    stripped = {category.strip() for category in categories}
     wrong = {cell for cell in set(cells[codes >= 0].tolist()) if cell.strip() not in stripped}
     return np.isin(cells, list(wrong)) if wrong else np.zeros(len(cells), bool)
 
@@ -185,7 +185,9 @@ def read_rows(table: Table, schema: Schema, labelled: bool, keep_empty: bool = F
     numeric = [i for i in positions if i not in categories]
     text_at = [at for at in (*(positions[i] for i in categories), time, label) if at is not None]
     for block in table.blocks([positions[i] for i in numeric], text_at, keep_empty):
-        texts, values, faults = dict(zip(text_at, block.texts, strict=True)), block.numbers, block.faults
+        texts = dict(zip(text_at, block.texts, strict=True))
+        values = block.numbers
+        faults = block.faults
         misspelt = np.zeros(len(values), bool)
         if len(numeric) < schema.width:
             values = np.zeros((len(values), schema.width))
@@ -207,11 +209,13 @@ def read_rows(table: Table, schema: Schema, labelled: bool, keep_empty: bool = F
 
 
 def _after(earlier: np.ndarray, kept: int, later: np.ndarray) -> np.ndarray:
+    """The last `kept` of `earlier`, then `later`."""
     return np.concatenate([earlier[len(earlier) - kept :], later]) if kept else later
 
 
 def table_batches(table: Table, schema: Schema, labelled: bool = False) -> Iterator[Batch]:
-    length, step = schema.window or 1, max(1, _BATCH_VALUES // schema.size)
+    length = schema.window or 1
+    step = max(1, _BATCH_VALUES // schema.size)
     values = usable = misspelt = times = np.empty(0)
     for rows in read_rows(table, schema, labelled, keep_empty=True):
         count = len(rows.values)
@@ -227,14 +231,14 @@ def table_batches(table: Table, schema: Schema, labelled: bool = False) -> Itera
         ends = kept + np.flatnonzero(window_ends(usable, None if rows.times is None else times, schema)[kept:])
         answered = np.arange(count)[taken][ends - kept]
         for start in range(0, count, step):
-            own = slice(*np.searchsorted(answered, [start, start + step]))
-            x = windows(values, ends[own], length).reshape(-1, schema.size)
+            span = slice(*np.searchsorted(answered, [start, start + step]))
+            x = windows(values, ends[span], length).reshape(-1, schema.size)
             yield Batch(
                 count=min(step, count - start),
-                ready=answered[own] - start,
+                ready=answered[span] - start,
                 x=x,
-                irregular=_irregular(x, schema) | windows(misspelt, ends[own], length).any(axis=1),
-                labels=None if rows.labels is None else rows.labels[answered[own]],
+                irregular=_irregular(x, schema) | windows(misspelt, ends[span], length).any(axis=1),
+                labels=None if rows.labels is None else rows.labels[answered[span]],
                 faults={row - start: why for row, why in rows.faults.items() if 0 <= row - start < step},
                 names=None if rows.stamps is None else rows.stamps[start : start + step].tolist(),
             )

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -146,7 +146,8 @@ class Vote:
 
     @property
     def name(self) -> str:
-        return "weighted " * bool(self.weights) + ("soft" if self.softness == 1 else "majority") + " vote"
+        name = "soft vote" if self.softness == 1 else "majority vote"
+        return f"weighted {name}" if self.weights else name
 
     def shares(self, scores: Sequence[np.ndarray]) -> np.ndarray:
         """The outputs of a lone member, or each class's share. A single score is the second class's probability."""
@@ -157,19 +158,19 @@ class Vote:
         return np.average(cast, axis=0, weights=self.weights or None)
 
 
-def follows(step: Any, period: float) -> Any:
+def follows(step: float | np.ndarray, period: float) -> bool | np.ndarray:
     """Whether rows this far apart in time are neighbours: time neither jumps ahead nor runs back."""
     return (step >= 0) & (step <= 1.5 * period)
 
 
-def keeps_pace(span: Any, ticks: Any, schema: Schema) -> Any:
+def keeps_pace(span: float | np.ndarray, ticks: int | np.ndarray, schema: Schema) -> bool | np.ndarray:
     """Whether a window has the rate of training, given the time that it spans and how often its clock moved on."""
     assert schema.window and schema.period
     least = math.ceil(schema.window / (schema.rows_per_time or max(schema.window - 1, 1))) - 1
     return (ticks >= least) & (abs(span / schema.period - ticks) < 0.15 * ticks + 0.3)
 
 
-def plain_label(label: Any) -> Label:
+def plain_label(label: object) -> Label:
     """A label without what spelling adds to it: `' Yes'` is `'yes'`; `'1.0'` and `'TRUE'` are 1."""
     text = str(label).strip().casefold()
     try:
@@ -181,7 +182,7 @@ def plain_label(label: Any) -> Label:
     return int(number) if number.is_integer() else number
 
 
-def match_labels(found: Sequence[Any], known: Sequence[Label], forgiving: bool = True) -> np.ndarray:
+def match_labels(found: Sequence[object], known: Sequence[object], forgiving: bool = True) -> np.ndarray:
     """The index in `known` of each of `found`, or -1. Spelling is forgiven where that leaves one choice."""
     exact = {str(label): i for i, label in enumerate(known)}
     loose: dict[Label, int] = {}
@@ -198,7 +199,8 @@ def join(parts: Sequence[np.ndarray]) -> np.ndarray:
 
 def split(rows: np.ndarray, shapes: Sequence[Shape]) -> list[np.ndarray]:
     """The reverse of `join`, for one row or a batch."""
-    parts, start = [], 0
+    parts = []
+    start = 0
     for shape in shapes:
         stop = start + math.prod(shape)
         parts.append(rows[..., start:stop].reshape(rows.shape[:-1] + shape))

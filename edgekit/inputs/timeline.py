@@ -1,4 +1,4 @@
-"""Find gaps in a time column and cut rows into windows. Training and the runtime both use this."""
+"""Cut rows into windows that cross no gap in their time column."""
 
 import math
 import warnings
@@ -25,11 +25,12 @@ def to_times(cells: np.ndarray, where: str) -> np.ndarray:
         return iso
     readings = [_seconds(text, dayfirst=dayfirst) for dayfirst in (False, True)]
     steps = [np.diff(reading) for reading in readings]
-    merits = [(np.isfinite(reading).sum(), -(own < 0).sum()) for reading, own in zip(readings, steps, strict=True)]
-    if merits[0] == merits[1] and not np.array_equal(steps[0], steps[1], equal_nan=True):
+    # The better reading understands more dates, or else runs backwards less often.
+    ranks = [(np.isfinite(reading).sum(), -(step < 0).sum()) for reading, step in zip(readings, steps, strict=True)]
+    if ranks[0] == ranks[1] and not np.array_equal(steps[0], steps[1], equal_nan=True):
         example = text[text != ""].iloc[0]
         raise InputError(f"{where}: dates such as {example!r} may be day or month first; write them as YYYY-MM-DD")
-    return readings[merits.index(max(merits))]
+    return readings[ranks.index(max(ranks))]
 
 
 def _seconds(text: pd.Series, **options: object) -> np.ndarray:
@@ -41,7 +42,8 @@ def _seconds(text: pd.Series, **options: object) -> np.ndarray:
 def with_pace(schema: Schema, times: np.ndarray) -> Schema:
     """The schema with the usual step of `times`, and with how many rows share one."""
     steps = np.diff(times)
-    moves, repeats = steps[steps > 0], np.count_nonzero(steps == 0)
+    moves = steps[steps > 0]
+    repeats = np.count_nonzero(steps == 0)
     if not len(moves):
         return schema
     period = float(f"{moves[follows(moves, np.median(moves))].mean():.6g}")
@@ -51,10 +53,12 @@ def with_pace(schema: Schema, times: np.ndarray) -> Schema:
 
 def window_ends(usable: np.ndarray, times: np.ndarray | None, schema: Schema) -> np.ndarray:
     """Which rows end a window: usable rows with no gap in time, at the pace of training."""
-    rows, length = np.arange(len(usable)), schema.window or 1
+    rows = np.arange(len(usable))
+    length = schema.window or 1
     continues = np.r_[False, usable[:-1]][: len(usable)]
     if times is not None and schema.period and length > 1:
-        steps, first = np.diff(times), np.maximum(rows - length + 1, 0)
+        steps = np.diff(times)
+        first = np.maximum(rows - length + 1, 0)
         continues[1:] &= follows(steps, schema.period)
         ticks = np.r_[0, np.cumsum(steps > 0)]
         usable = usable & keeps_pace(times - times[first], ticks[rows] - ticks[first], schema)

@@ -29,8 +29,8 @@ _NOT_FEATURES = (
 @dataclass(frozen=True)
 class Flows:
     names: list[str]
-    x: np.ndarray  # float32; in a text column, an index into its words, or NaN
-    words: dict[int, list[str]]
+    x: np.ndarray  # float32; in a text column, the index of its category, or NaN
+    words: dict[int, list[str]]  # the categories of each text column
     y: np.ndarray
     families: np.ndarray  # of str objects
     notes: list[str]
@@ -38,15 +38,16 @@ class Flows:
     def without(self, dropped: np.ndarray, why: str) -> "Flows":
         if not dropped.any():
             return self
-        note, kept = f"Dropped {dropped.sum():,} row(s): {why}.", ~dropped
+        note = f"Dropped {dropped.sum():,} row(s): {why}."
         log.info(note)
+        kept = ~dropped
         return replace(self, x=self.x[kept], y=self.y[kept], families=self.families[kept], notes=[*self.notes, note])
 
     def fingerprints(self) -> np.ndarray:
         """Equal for rows with equal features, within this table and across tables."""
         frame = pd.DataFrame(self.x + np.float32(0), copy=False)  # -0.0 is 0.0
-        for i, words in self.words.items():
-            frame[i] = pd.Categorical.from_codes(np.nan_to_num(self.x[:, i], nan=-1).astype(int), words)
+        for i, categories in self.words.items():
+            frame[i] = pd.Categorical.from_codes(np.nan_to_num(self.x[:, i], nan=-1).astype(int), categories)
         return pd.util.hash_pandas_object(frame, index=False).to_numpy()
 
 
@@ -54,10 +55,12 @@ def family_key(name: str) -> str:
     return _FAMILY_SPELLINGS.get(plain_name(name), plain_name(name))
 
 
-def _recode(cells: np.ndarray, book: dict[str, int]) -> np.ndarray:
+def _encode(cells: np.ndarray, vocabulary: dict[str, int]) -> np.ndarray:
+    """New categories join `vocabulary`, so that a code means the same in every block and file."""
     codes, found = pd.factorize(cells)
-    words = [word.strip().casefold() for word in found]
-    return np.array([book.setdefault(word, len(book)) if word else np.nan for word in words], np.float32)[codes]
+    categories = [cell.strip().casefold() for cell in found]
+    known = [vocabulary.setdefault(category, len(vocabulary)) if category else np.nan for category in categories]
+    return np.array(known, np.float32)[codes]
 
 
 def _families(labels: np.ndarray, categories: np.ndarray, attack: np.ndarray, spelled: dict[str, str]) -> np.ndarray:
@@ -67,17 +70,30 @@ def _families(labels: np.ndarray, categories: np.ndarray, attack: np.ndarray, sp
     return np.array([spelled.setdefault(family_key(name), name) for name in names], object)[codes]
 
 
+def _summary(path: Path, rows: int, unlabelled: int, faults: Sequence[str]) -> str:
+    summary = f"{path.name}: {rows:,} rows"
+    if unlabelled:
+        summary += f"; dropped {unlabelled:,} without a label"
+    if faults:
+        summary += f"; dropped {len(faults):,} unreadable, first {faults[0]}"
+    return f"{summary}."
+
+
 def read_flows(paths: Sequence[Path], numbers: Sequence[str], texts: Sequence[str], options: DetectorOptions) -> Flows:
-    books: list[dict[str, int]] = [{} for _ in texts]
+    vocabularies: list[dict[str, int]] = [{} for _ in texts]
     spelled: dict[str, str] = {}
-    parts, notes, seen = [], [], Counter[str]()
+    parts = []
+    notes = []
+    seen = Counter[str]()
     for path in paths:
         with open_table(path, [*numbers, *texts, options.label], FLOWS) as table:
             if missing := [name for name in (*numbers, *texts) if table.find(name) is None]:
                 raise InputError(f"{path} lacks the column(s) {listing(missing)}; to train without them, pass --ignore")
-            (label,), category = table.require([options.label]), table.find("category")
+            (label,) = table.require([options.label])
+            category = table.find("category")
             text_at = [*table.require(texts), label, label if category is None else category]
-            rows, faults, unlabelled = 0, [], 0
+            rows = unlabelled = 0
+            faults = []
             for block in table.blocks(table.require(numbers), text_at):
                 *cells, labels, categories = block.texts
                 codes, found = pd.factorize(labels)
@@ -87,12 +103,11 @@ def read_flows(paths: Sequence[Path], numbers: Sequence[str], texts: Sequence[st
                 usable[list(block.faults)] = False
                 attack = (match_labels(found, options.harmless) < 0)[codes]
                 with np.errstate(over="ignore"):
-                    x = np.column_stack([block.numbers.astype(np.float32), *map(_recode, cells, books)])
+                    x = np.column_stack([block.numbers.astype(np.float32), *map(_encode, cells, vocabularies)])
                 parts.append((x[usable], attack[usable], _families(labels, categories, attack, spelled)[usable]))
                 seen.update(text.strip() for text in pd.unique(labels[usable]))
                 rows += len(usable)
-        note = f"{path.name}: {rows:,} rows" + f"; dropped {unlabelled:,} without a label" * bool(unlabelled)
-        notes.append(note + (f"; dropped {len(faults):,} unreadable, first {faults[0]}." if faults else "."))
+        notes.append(_summary(path, rows, unlabelled, faults))
         log.info(notes[-1])
     if not parts:
         raise InputError(f"{listing(map(str, paths))} has no rows")
@@ -103,8 +118,8 @@ def read_flows(paths: Sequence[Path], numbers: Sequence[str], texts: Sequence[st
             "--benign names the harmless ones"
         )
     check_attacks(seen, options.harmless, told=bool(options.benign))
-    words = {len(numbers) + i: list(book) for i, book in enumerate(books)}
-    return Flows([*numbers, *texts], x, words, y.astype(np.int8), families, notes)
+    by_column = {len(numbers) + i: list(vocabulary) for i, vocabulary in enumerate(vocabularies)}
+    return Flows([*numbers, *texts], x, by_column, y.astype(np.int8), families, notes)
 
 
 def _numeric_columns(path: Path, options: DetectorOptions) -> dict[str, str]:
@@ -123,10 +138,10 @@ def _numeric_columns(path: Path, options: DetectorOptions) -> dict[str, str]:
 
 def shared_numeric_columns(paths: Sequence[Path], options: DetectorOptions) -> list[str]:
     found = [_numeric_columns(path, options) for path in paths]
-    shared = [name for key, name in found[0].items() if all(key in own for own in found)]
-    every = {key: name for own in reversed(found) for key, name in own.items()}
-    for path, own in zip(paths, found, strict=True):
-        if lacking := [name for key, name in every.items() if key not in own]:
+    shared = [name for key, name in found[0].items() if all(key in columns for columns in found)]
+    every = {key: name for columns in reversed(found) for key, name in columns.items()}
+    for path, columns in zip(paths, found, strict=True):
+        if lacking := [name for key, name in every.items() if key not in columns]:
             if len(lacking) > len(every) / 2:
                 raise InputError(f"{path} lacks most columns of the other files: {listing(lacking)}")
             log.info(f"{path.name} lacks {listing(lacking, 12)}, so no file's are used.")
