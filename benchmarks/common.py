@@ -13,7 +13,7 @@ from typing import Any
 from edgekit.convert.workshop import host_levels
 from edgekit.device_profiles.targets import Level
 from edgekit.edge_runtime import machine
-from edgekit.report.words import duration
+from edgekit.report.text import duration
 
 CACHE = Path(__file__).parents[1] / "build" / "benchmarks"
 OURS, HELD = "edgekit", "edgekit with AVX2"

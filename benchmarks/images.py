@@ -19,7 +19,7 @@ from edgekit.formats.bundle import BUNDLE
 from edgekit.inputs import images
 from edgekit.inputs.hooks import pixel_step_of
 from edgekit.quiet import muted
-from edgekit.report.words import size
+from edgekit.report.text import size
 from edgekit.train.mpox import recipe
 
 

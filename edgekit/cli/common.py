@@ -12,6 +12,7 @@ import click
 if TYPE_CHECKING:
     from edgekit.edge_runtime.model import Model
     from edgekit.formats.bundle import Manifest
+    from edgekit.report.tables import Section
 
 PATH = click.Path(path_type=Path)
 INPUT = click.Path(path_type=Path, exists=True, allow_dash=True)
@@ -80,15 +81,15 @@ def print_table(rows: Sequence[Sequence[str]]) -> None:
     click.echo("\n".join(line.rstrip() for line in capture.get().splitlines()))
 
 
-def print_sections(tables: Sequence[tuple[str, Sequence[Sequence[str]]]]) -> None:
-    for heading, rows in tables:
-        click.echo(f"\n{heading}")
+def print_sections(sections: Sequence["Section"]) -> None:
+    for title, rows in sections:
+        click.echo(f"\n{title}")
         print_table(rows)
 
 
 def print_manifest(manifest: "Manifest") -> None:
-    from edgekit.report import words
+    from edgekit.report import tables, text
 
-    checked = f"Checked against the source on {words.checked_on(manifest)}."
-    click.echo("\n".join([*manifest.stages, checked, *words.findings(manifest), *manifest.notes, ""]))
-    print_table(words.candidate_table(manifest))
+    checked = f"Checked against the source on {text.checked_on(manifest)}."
+    click.echo("\n".join([*manifest.stages, checked, *text.findings(manifest), *manifest.notes, ""]))
+    print_table(tables.candidate_table(manifest))

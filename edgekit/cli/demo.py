@@ -12,7 +12,7 @@ from edgekit.cli.common import PATH, print_manifest
 def command(output: Path) -> None:
     """Train, convert, run and time a stress detector on simulated signals."""
     from edgekit import demo
-    from edgekit.report.words import duration
+    from edgekit.report.text import duration
 
     result = demo.run(output)
     click.echo("\nA stress detector for one simulated wearer:")

@@ -16,7 +16,7 @@ from edgekit.cli import common
 def command(bundle: Path, output: Path, layout: str, name: str | None, as_json: bool) -> None:
     """Package a bundle that was converted for a microcontroller, and check it on an emulated core."""
     from edgekit.firmware_export import export
-    from edgekit.report.words import duration
+    from edgekit.report.text import duration
 
     result = export(bundle, output, layout, name)
     click.echo(f"Wrote {output}; start at src/{result['name']}.h", err=True)

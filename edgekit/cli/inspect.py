@@ -15,7 +15,7 @@ from edgekit.errors import listing
 def command(bundle: Path, as_json: bool) -> None:
     """Show what a bundle holds and verify its checksums, without running its code."""
     from edgekit.formats.bundle import BUNDLE
-    from edgekit.report import words
+    from edgekit.report.text import size
 
     opened = BUNDLE.open(bundle)
     sizes = {name: opened.file(name).stat().st_size for name in opened.checksums}
@@ -35,10 +35,10 @@ def command(bundle: Path, as_json: bool) -> None:
         ("Output", f"{', '.join(map(str, task.shapes))} {task.kind}"),
         ("Classes", listing(task.classes)),
         *(
-            ("TFLite", f"{p}, {words.size(sizes[p])}" + ", not for TFLite Micro" * (not t.suits_micro))
+            ("TFLite", f"{p}, {size(sizes[p])}" + ", not for TFLite Micro" * (not t.suits_micro))
             for p, t in tflites.items()
         ),
-        ("On disk", words.size(sum(sizes.values()))),
+        ("On disk", size(sum(sizes.values()))),
     ]
     click.echo("".join(f"{name:9}{text}\n" for name, text in lines if text))
     print_manifest(manifest)

@@ -68,7 +68,7 @@ def command(
         common.print_json(results)
     else:
         click.echo("\n".join(speed.conditions(results)))
-        common.print_sections(speed.tables(results))
+        common.print_sections(speed.sections(results))
     if html:
         pages.write(html, speed.page(results))
     faults = budgets.over_budget(results, limits)

@@ -1,21 +1,22 @@
 """edgekit train"""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from edgekit.cli.common import INPUT, PATH, options_from, print_sections
 from edgekit.train.options import IdsOptions, MpoxOptions, StressOptions, TrifusionOptions
 
+if TYPE_CHECKING:
+    from edgekit.train.runs import Recipe
+
 output_option = click.option("-o", "--output", required=True, type=PATH, metavar="RUN", help="The run folder to write.")
 
 
-def _show(metrics: dict[str, Any], output: Path) -> None:
-    from edgekit.report import words
-
+def _show(recipe: "Recipe", metrics: dict[str, Any], output: Path) -> None:
     click.echo(f"Wrote {output}; its report is {output / 'report.html'}", err=True)
-    print_sections(words.training_tables(metrics))
+    print_sections(recipe.sections(metrics))
     if "models" in metrics or not metrics["test"]:
         click.echo("\n".join(["", *metrics["notes"]]))
 
@@ -32,10 +33,14 @@ def command() -> None:
 @options_from(StressOptions)
 def stress(folder: Path, earlier: Path | None, output: Path, **options: Any) -> None:
     """Federated stress detection from wearable signals. DIR holds a table or a PRIDE folder for each user."""
-    from edgekit.train.stress import recipe
+    from edgekit.train.stress.recipe import adopt, train
+    from edgekit.train.stress.report import STRESS
 
-    chosen = StressOptions(**options)
-    _show(recipe.adopt(folder, earlier, output, chosen) if earlier else recipe.train(folder, output, chosen)[0], output)
+    if earlier:
+        metrics = adopt(folder, earlier, output, StressOptions(**options))
+    else:
+        metrics, _ = train(folder, output, StressOptions(**options))
+    _show(STRESS, metrics, output)
 
 
 @command.command()
@@ -46,8 +51,9 @@ def stress(folder: Path, earlier: Path | None, output: Path, **options: Any) -> 
 def ids(source: tuple[Path, ...], target: tuple[Path, ...], output: Path, **options: Any) -> None:
     """A 1D-CNN intrusion detector with transfer learning, for BoT-IoT and UNSW-NB15 columns."""
     from edgekit.train.intrusion.ids import train
+    from edgekit.train.intrusion.report import IDS
 
-    _show(train(source, target, output, IdsOptions(**options)), output)
+    _show(IDS, train(source, target, output, IdsOptions(**options)), output)
 
 
 @command.command()
@@ -56,9 +62,10 @@ def ids(source: tuple[Path, ...], target: tuple[Path, ...], output: Path, **opti
 @options_from(TrifusionOptions)
 def trifusion(files: tuple[Path, ...], output: Path, **options: Any) -> None:
     """TriFusion-Net and its rivals, for CICFlowMeter files or any labelled table."""
+    from edgekit.train.intrusion.report import TRIFUSION
     from edgekit.train.intrusion.trifusion import train
 
-    _show(train(files, output, TrifusionOptions(**options)), output)
+    _show(TRIFUSION, train(files, output, TrifusionOptions(**options)), output)
 
 
 @command.command()
@@ -74,5 +81,6 @@ def trifusion(files: tuple[Path, ...], output: Path, **options: Any) -> None:
 def mpox(folder: Path, weights: tuple[str, ...], output: Path, **options: Any) -> None:
     """A vote of image classifiers, published for monkeypox. DIR holds a folder of images for each class."""
     from edgekit.train.mpox.recipe import train
+    from edgekit.train.mpox.report import MPOX
 
-    _show(train(folder, output, MpoxOptions(**options), weights), output)
+    _show(MPOX, train(folder, output, MpoxOptions(**options), weights), output)

@@ -22,7 +22,7 @@ from edgekit.edge_runtime.model import Model
 from edgekit.formats.bundle import BUNDLE, SAMPLES_FILE, Manifest
 from edgekit.formats.program import C_INTERFACE, SELF_TEST_FILE, Network, Program, Tflite
 from edgekit.quiet import muted
-from edgekit.report import conversion, words
+from edgekit.report import conversion, text
 from edgekit.toolchain.compiler import write_files
 
 log = logging.getLogger(__name__)
@@ -166,7 +166,7 @@ def _write(subject: Subject, outcome: Outcome, selection: Selection, shop: Works
         with muted() if selection.litert else contextlib.nullcontext():
             manifest = _checked(manifest, outcome, selection, samples, shop, stage)
         if len(subject.pipeline.members) > 1:
-            note = words.early_exit(profiler.early_exit_times(model, timed))
+            note = text.early_exit(profiler.early_exit_times(model, timed))
             manifest = replace(manifest, notes=(*manifest.notes, note))
         (stage / "report.html").write_text(_report(output.name, manifest, model, timed), "utf-8")
         BUNDLE.write_index(stage, manifest)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from edgekit.errors import EdgekitError, listing
-from edgekit.report import words
+from edgekit.report.text import duration, run_name, size
 
 Results = list[dict[str, Any]]
 
@@ -26,11 +26,9 @@ def slower_than(results: Results, baseline: dict[tuple[str, str], float], tolera
     for result in results:
         old = baseline.get((lone or result["bundle"], result["engine"]))
         if old is None and result["default"]:
-            faults.append(f"{words.run_name(result)} is not in the baseline, which has {listing(baseline)}")
+            faults.append(f"{run_name(result)} is not in the baseline, which has {listing(baseline)}")
         elif old is not None and result["p50_us"] > old * (1 + tolerance):
-            faults.append(
-                f"{words.run_name(result)}: p50 is {words.duration(result['p50_us'])}, up from {words.duration(old)}"
-            )
+            faults.append(f"{run_name(result)}: p50 is {duration(result['p50_us'])}, up from {duration(old)}")
     return faults
 
 
@@ -39,10 +37,8 @@ def over_budget(results: Results, budgets: dict[str, float | None]) -> list[str]
     faults = []
     for result in (result for result in results if result["default"]):
         for key, limit in budgets.items():
-            show: Any = words.duration if key.endswith("_us") else words.size
+            show: Any = duration if key.endswith("_us") else size
             if limit is not None and (result[key] is None or result[key] > limit):
                 what = re.sub("_(us|bytes)$", "", key).replace("_", " ")
-                faults.append(
-                    f"{words.run_name(result)}: {what} is {show(result[key]) or 'unknown'}, over {show(limit)}"
-                )
+                faults.append(f"{run_name(result)}: {what} is {show(result[key]) or 'unknown'}, over {show(limit)}")
     return faults

@@ -6,7 +6,6 @@ import io
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -19,8 +18,8 @@ from edgekit.inputs.samples import table_batches
 from edgekit.inputs.schema import Column, Schema
 from edgekit.inputs.table import table_from_bytes
 from edgekit.report import pages
-from edgekit.report.charts import Axis, Series, chart
-from edgekit.report.words import Rows
+from edgekit.report.charts import Axis, Chart, Series, chart
+from edgekit.report.tables import Rows
 
 _MOST_FIELDS = 200
 _ROWS_SHOWN = 20
@@ -31,7 +30,7 @@ class Result:
     verdict: str
     lines: Sequence[str] = ()
     tables: Sequence[Rows] = ()
-    charts: Sequence[dict[str, Any]] = ()
+    charts: Sequence[Chart] = ()
     download: str = ""  # base64
 
 

@@ -4,12 +4,13 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 _LEFT, _RIGHT, _TOP, _BOTTOM = 62, 400, 10, 230  # of the plot, in a view box of 420 x 275
 _MOST_POINTS = 300
+Ticks = list[tuple[float, str]]  # position and label
 
 
 @dataclass(frozen=True)
@@ -24,40 +25,60 @@ class Series:
 class Axis:
     title: str
     log: bool = False
-    words: Callable[[Any], str] = "{:g}".format
+    format: Callable[[float], str] = "{:g}".format
 
-    def fit(
-        self, values: np.ndarray, start: float, stop: float
-    ) -> tuple[Callable[[Any], Any], list[tuple[float, str]]]:
+    def fit(self, values: np.ndarray, start: float, stop: float) -> tuple[Callable[[ArrayLike], np.ndarray], Ticks]:
         """The map from values to positions, and the ticks."""
         low, high = float(values.min()), float(values.max())
         if self.log:
             low, high = low / 1.2, high * 1.2
-            decades = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
-            marks = (1,) if high / low > 500 else (1, 2, 5) if high / low > 4 else (1, 1.5, 2, 3, 4, 5, 7)
-            ticks = [m * 10.0**d for d in decades for m in marks if low <= m * 10.0**d <= high]
+            ticks = _log_ticks(low, high)
         else:
-            rough = (high - low or abs(high) or 1) / 5
-            step = next(s for m in (1, 2, 5, 10) if (s := m * 10.0 ** math.floor(math.log10(rough))) >= rough * 0.999)
-            first = math.floor(low / step + 1e-9)
-            ticks = [i * step for i in range(first, max(math.ceil(high / step - 1e-9), first + 1) + 1)]
+            ticks = _linear_ticks(low, high)
             low, high = ticks[0], ticks[-1]
-        warp: Callable[[Any], Any] = np.log if self.log else np.asarray
+        warp: Callable[[ArrayLike], np.ndarray] = np.log if self.log else np.asarray
 
-        def place(value: Any) -> Any:
+        def place(value: ArrayLike) -> np.ndarray:
             return np.round(start + (stop - start) * (warp(value) - warp(low)) / (warp(high) - warp(low)), 1)
 
-        return place, [(float(place(tick)), re.sub(r"\.0+ ", " ", self.words(tick))) for tick in ticks]
+        return place, [(float(place(tick)), re.sub(r"\.0+ ", " ", self.format(tick))) for tick in ticks]
 
 
-def chart(title: str, x: Axis, y: Axis, series: Sequence[Series]) -> dict[str, Any]:
-    across, x_ticks = x.fit(np.concatenate([s.x for s in series]), _LEFT, _RIGHT)
-    up, y_ticks = y.fit(np.concatenate([s.y for s in series]), _BOTTOM, _TOP)
-    drawn = []
-    for own in series:
-        points = np.column_stack([across(own.x), up(own.y)])
-        if not own.labels and len(points) > _MOST_POINTS:  # evenly along the line, so that corners survive
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    x: Axis
+    y: Axis
+    x_ticks: Ticks
+    y_ticks: Ticks
+    series: Sequence[Series]
+    points: list[list[list[float]]]  # of each series, in the view box
+
+
+def _log_ticks(low: float, high: float) -> list[float]:
+    decades = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
+    marks = (1,) if high / low > 500 else (1, 2, 5) if high / low > 4 else (1, 1.5, 2, 3, 4, 5, 7)
+    return [m * 10.0**d for d in decades for m in marks if low <= m * 10.0**d <= high]
+
+
+def _linear_ticks(low: float, high: float) -> list[float]:
+    """About five round steps that enclose the range."""
+    rough = (high - low or abs(high) or 1) / 5
+    decade = 10.0 ** math.floor(math.log10(rough))
+    step = next(m * decade for m in (1, 2, 5, 10) if m * decade >= rough * 0.999)
+    first = math.floor(low / step + 1e-9)
+    last = max(math.ceil(high / step - 1e-9), first + 1)
+    return [i * step for i in range(first, last + 1)]
+
+
+def chart(title: str, x: Axis, y: Axis, series: Sequence[Series]) -> Chart:
+    place_x, x_ticks = x.fit(np.concatenate([s.x for s in series]), _LEFT, _RIGHT)
+    place_y, y_ticks = y.fit(np.concatenate([s.y for s in series]), _BOTTOM, _TOP)
+    placed = []
+    for s in series:
+        points = np.column_stack([place_x(s.x), place_y(s.y)])
+        if not s.labels and len(points) > _MOST_POINTS:  # evenly along the line, so that corners survive
             length = np.r_[0, np.abs(np.diff(points, axis=0)).sum(axis=1).cumsum()]
             points = points[np.searchsorted(length, np.linspace(0, length[-1], _MOST_POINTS))]
-        drawn.append({"name": own.name, "points": points.tolist(), "labels": own.labels})
-    return {"title": title, "x": x.title, "y": y.title, "x_ticks": x_ticks, "y_ticks": y_ticks, "series": drawn}
+        placed.append(points.tolist())
+    return Chart(title, x, y, x_ticks, y_ticks, series, placed)

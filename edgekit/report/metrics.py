@@ -33,9 +33,9 @@ def roc_auc(score: np.ndarray, positive: np.ndarray) -> float | None:
     return float(below.mean() / 2 / len(negatives))
 
 
-def confusion(truth: np.ndarray, found: np.ndarray, classes: int) -> np.ndarray:
+def confusion(truth: np.ndarray, predicted: np.ndarray, classes: int) -> np.ndarray:
     """Rows are true classes."""
-    return np.bincount(truth * classes + found, minlength=classes**2).reshape(classes, classes)
+    return np.bincount(truth * classes + predicted, minlength=classes**2).reshape(classes, classes)
 
 
 def curves(score: np.ndarray, positive: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -61,22 +61,23 @@ def _binary(matrix: np.ndarray, score: np.ndarray, positive: np.ndarray) -> dict
 def scores(task: Task, outputs: np.ndarray, truth: np.ndarray) -> dict[str, Any]:
     """With two classes, precision, recall, F1 and ROC-AUC are the second's; with more, means over classes."""
     if not task.classes:
-        errors, variance = outputs - truth, truth.var(axis=0).mean()
+        errors = outputs - truth
+        variance = truth.var(axis=0).mean()
         squared = float(np.mean(errors**2))
         r2 = float(1 - squared / variance) if variance else None
         return {"samples": len(truth), "rmse": math.sqrt(squared), "mae": float(np.abs(errors).mean()), "r2": r2}
     matrix = confusion(truth, task.decide(outputs), len(task.classes))
-    hits, actual, called = matrix.diagonal(), matrix.sum(axis=1), matrix.sum(axis=0)
-    counted = [1] if len(task.classes) == 2 else np.flatnonzero(actual + called).tolist()
+    hits, actual, predicted = matrix.diagonal(), matrix.sum(axis=1), matrix.sum(axis=0)
+    counted = [1] if len(task.classes) == 2 else np.flatnonzero(actual + predicted).tolist()
     probabilities = task.probabilities(outputs)
     areas = [area for c in counted if (area := roc_auc(probabilities[:, c], truth == c)) is not None]
     binary = _binary(matrix, probabilities[:, 1], truth == 1) if len(task.classes) == 2 else {}
     return {
         "samples": len(truth),
         "accuracy": float(hits.sum() / len(truth)),
-        "precision": float((hits / np.maximum(called, 1))[counted].mean()),
+        "precision": float((hits / np.maximum(predicted, 1))[counted].mean()),
         "recall": float((hits / np.maximum(actual, 1))[counted].mean()),
-        "f1": float((2 * hits / np.maximum(actual + called, 1))[counted].mean()),
+        "f1": float((2 * hits / np.maximum(actual + predicted, 1))[counted].mean()),
         "roc_auc": float(np.mean(areas)) if areas else None,
         **binary,
         "classes": list(task.classes),

@@ -5,21 +5,20 @@ from typing import Any
 import numpy as np
 
 from edgekit.report import pages
-from edgekit.report.charts import Axis, Series, chart
-from edgekit.report.words import Rows, duration, early_exit, run_name, size
+from edgekit.report.charts import Axis, Chart, Series, chart
+from edgekit.report.tables import Rows, Section
+from edgekit.report.text import duration, early_exit, run_name, size
 
 Results = list[dict[str, Any]]
-_NOISY = 0.1
+_NOISY = 0.1  # the spread between rounds, as a share of their median
 
 
 def conditions(results: Results) -> list[str]:
     machine = results[-1]["machine"]
-    temperature = machine["temperature_c"]
     facts = [machine["cpu"], f"{machine['cores']} cores", f"{results[0]['level']} code"]
-    facts += [
-        f"governor {machine['governor'] or 'unknown'}",
-        *([] if temperature is None else [f"{temperature:.0f} C"]),
-    ]
+    facts.append(f"governor {machine['governor'] or 'unknown'}")
+    if machine["temperature_c"] is not None:
+        facts.append(f"{machine['temperature_c']:.0f} C")
     lines = [f"Measured on {', '.join(facts)}, with {results[0]['inputs']} inputs, calling from Python."]
     lines += [f"{run_name(result)}: {early_exit(result['early_exit'])}" for result in results if "early_exit" in result]
     if machine["throttling"] is not None:
@@ -29,45 +28,62 @@ def conditions(results: Results) -> list[str]:
     return lines
 
 
-def layer_table(layers: Results) -> Rows:
+def layer_table(layers: list[dict[str, Any]]) -> Rows:
     total = sum(layer["us"] for layer in layers) or 1
-    rows = [
-        (duration(own["us"]), f"{own['us'] / total:.0%}", size(own["bytes"] or None), own["name"]) for own in layers
-    ]
-    return [("Time", "Share", "Constants", "Layer"), *rows]
+    rows: Rows = [("Time", "Share", "Constants", "Layer")]
+    for layer in layers:
+        rows.append((duration(layer["us"]), f"{layer['us'] / total:.0%}", size(layer["bytes"] or None), layer["name"]))
+    return rows
 
 
-def tables(results: Results) -> list[tuple[str, Rows]]:
-    summary: Rows = [("Bundle", "p50", "p90", "p99", "Cold start", "Peak memory", "On disk")]
+def _latency_table(results: Results) -> Rows:
+    rows: Rows = [("Bundle", "p50", "p90", "p99", "Cold start", "Peak memory", "On disk")]
     for r in results:
         times = map(duration, (r["p50_us"], r["p90_us"], r["p99_us"], 1000 * r["cold_start_ms"]))
-        summary.append((run_name(r), *times, size(r["peak_memory_bytes"]), size(r["size_bytes"])))
-    sizes = sorted({case["batch"] for r in results for case in r["throughput"]})
-    rates: Rows = [("Bundle", "Threads", *(f"Batch of {n}" for n in sizes))]
+        rows.append((run_name(r), *times, size(r["peak_memory_bytes"]), size(r["size_bytes"])))
+    return rows
+
+
+def _rate(per_second: float | None) -> str:
+    return "" if per_second is None else f"{per_second:,.{1 if per_second < 100 else 0}f}"
+
+
+def _throughput_table(results: Results) -> Rows:
+    batches = sorted({case["batch"] for r in results for case in r["throughput"]})
+    rows: Rows = [("Bundle", "Threads", *(f"Batch of {n}" for n in batches))]
     for r in results:
-        for threads in sorted({case["threads"] for case in r["throughput"]}):
-            own = {
-                c["batch"]: f"{c['samples_per_s']:,.{int(c['samples_per_s'] < 100)}f}"
-                for c in r["throughput"]
-                if c["threads"] == threads
-            }
-            rates.append((run_name(r), str(threads), *(own.get(n, "") for n in sizes)))
+        rates = {(case["threads"], case["batch"]): case["samples_per_s"] for case in r["throughput"]}
+        for threads in sorted({threads for threads, _ in rates}):
+            rows.append((run_name(r), str(threads), *(_rate(rates.get((threads, n))) for n in batches)))
+    return rows
+
+
+def _stage_table(results: Results) -> Rows:
     stages = list(dict.fromkeys(stage for r in results for stage in r["stages"]))
-    by_stage = [(run_name(r), *(duration(r["stages"].get(stage)) for stage in stages)) for r in results]
+    rows = [(run_name(r), *(duration(r["stages"].get(stage)) for stage in stages)) for r in results]
+    return [("Bundle", *map(str.capitalize, stages)), *rows]
+
+
+def sections(results: Results) -> list[Section]:
     return [
-        ("One sample at a time", summary),
-        ("Samples per second", rates),
-        ("Time per stage", [("Bundle", *map(str.capitalize, stages)), *by_stage]),
+        ("One sample at a time", _latency_table(results)),
+        ("Samples per second", _throughput_table(results)),
+        ("Time per stage", _stage_table(results)),
         *((f"Time per layer of {run_name(r)}", layer_table(r["layers"])) for r in results if r["layers"]),
     ]
 
 
-def distribution_chart(title: str, runs: dict[str, dict[str, Any]]) -> dict[str, Any]:
-    lines = [Series(name, *np.array(run["percentiles"]).T[::-1]) for name, run in runs.items()]
-    return chart(title, Axis("Latency", log=True, words=duration), Axis("Calls at most this slow, %"), lines)
+def distribution_chart(title: str, distributions: dict[str, dict[str, Any]]) -> Chart:
+    lines = []
+    for name, distribution in distributions.items():
+        shares, microseconds = np.array(distribution["percentiles"]).T
+        lines.append(Series(name, microseconds, shares))
+    return chart(title, Axis("Latency", log=True, format=duration), Axis("Calls at most this slow, %"), lines)
 
 
 def page(results: Results) -> str:
     curve = distribution_chart("Latency distribution (measured)", {run_name(result): result for result in results})
     fastest = min(results, key=lambda result: result["p50_us"])
-    return pages.render("profile", fastest=fastest, lines=conditions(results), tables=tables(results), charts=[curve])
+    return pages.render(
+        "profile", fastest=fastest, lines=conditions(results), sections=sections(results), charts=[curve]
+    )

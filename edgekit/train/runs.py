@@ -1,7 +1,7 @@
 """Write a trained pipeline, with its report and the evidence that converting it needs, as a run folder."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,9 @@ from edgekit.importers import steps as chain
 from edgekit.importers.chain import Chain
 from edgekit.inputs.schema import Schema, Task, Vote
 from edgekit.report import training
+from edgekit.report.charts import Chart
 from edgekit.report.metrics import scores
+from edgekit.report.tables import Section
 
 _CALIBRATION_SAMPLES = 300
 _CALIBRATION_VALUES = 200_000  # small samples come in greater number, for fine-tuning
@@ -45,6 +47,12 @@ class Splits:
     train: Part
     validation: Part
     test: Part
+
+
+@dataclass(frozen=True)
+class Recipe:
+    name: str
+    sections: Callable[[dict[str, Any]], list[Section]]  # the tables of a run's metrics, for its page and the command
 
 
 @dataclass(frozen=True)
@@ -102,19 +110,22 @@ def write_pipeline(
 def write_index(
     folder: Path,
     name: str,
-    recipe: str,
+    recipe: Recipe,
     metrics: dict[str, Any],
     pipeline: StoredPipeline | None = None,
-    charts: Sequence[dict[str, Any]] = (),
+    charts: Sequence[Chart] = (),
 ) -> None:
     """Call last. Run folders that are already inside `folder` become its parts."""
     (folder / "metrics.json").write_text(json.dumps(metrics, indent=1) + "\n", encoding="utf-8")
-    (folder / "report.html").write_text(training.page(name, metrics, charts), encoding="utf-8")
+    page = training.page(name, metrics, recipe.sections(metrics), charts)
+    (folder / "report.html").write_text(page, encoding="utf-8")
     parts = sorted(path.parent.relative_to(folder).as_posix() for path in folder.glob(f"*/*/{RUN.index}"))
-    RUN.write_index(folder, Run(recipe, pipeline, tuple(parts)))
+    RUN.write_index(folder, Run(recipe.name, pipeline, tuple(parts)))
 
 
-def write_run(folder: Path, name: str, recipe: str, metrics: dict[str, Any], trained: Trained, splits: Splits) -> None:
+def write_run(
+    folder: Path, name: str, recipe: Recipe, metrics: dict[str, Any], trained: Trained, splits: Splits
+) -> None:
     """Of a model of two classes."""
     pipeline = write_pipeline(folder, trained, splits, labelled=bool(metrics["test"]))
     charts = training.binary_curves(trained.outputs(splits.test)[:, -1], splits.test.y)

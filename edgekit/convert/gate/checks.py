@@ -11,7 +11,7 @@ from edgekit.convert.options import Options
 from edgekit.formats.bundle import Check
 from edgekit.inputs.schema import Shape, Task, split
 from edgekit.report.metrics import mean_interval, wilson
-from edgekit.report.words import AGREEMENT
+from edgekit.report.text import AGREEMENT
 
 REFUSALS = "samples without an answer"
 PROBE_SLACK = 3  # probes lie where a model is least sure, so their mean errors may be this many times the limit

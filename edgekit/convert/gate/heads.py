@@ -17,7 +17,7 @@ from edgekit.edge_runtime.runner import Runner
 from edgekit.errors import EdgekitError
 from edgekit.importers.chain import Samples
 from edgekit.inputs.schema import Schema, Task
-from edgekit.report import words
+from edgekit.report import text
 
 _PROBES = 2000
 
@@ -76,5 +76,5 @@ def check(subject: Subject, index: int, emitter: str, optimize: str, options: Op
         figures = (checks.trees(alone.task, expected, y, options) for y in (found, singly))
         for figure in [*checks.refusals(refused), *figures]:
             if not figure.passed:
-                raise EdgekitError(f"the {emitter} trees do not match the source: {words.failure(figure)}")
+                raise EdgekitError(f"the {emitter} trees do not match the source: {text.failure(figure)}")
     return source

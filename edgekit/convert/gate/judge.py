@@ -15,7 +15,7 @@ from edgekit.errors import EdgekitError
 from edgekit.formats.bundle import Check
 from edgekit.formats.run_folder import Trace
 from edgekit.importers.chain import Samples
-from edgekit.report import words
+from edgekit.report import text
 
 log = logging.getLogger(__name__)
 _PROBES = (32, 400)  # the least and the most of each kind; with fewer, one voter that changes its mind fails a form
@@ -51,7 +51,7 @@ class Verdict:
 
 
 def rejection(figures: Sequence[Check]) -> str:
-    return "; ".join([words.failure(figure) for figure in figures if not figure.passed][:2])
+    return "; ".join([text.failure(figure) for figure in figures if not figure.passed][:2])
 
 
 def on_probes(figures: Sequence[Check], kind: str) -> list[Check]:

@@ -183,7 +183,7 @@ def train_xgboost(data: Prepared, options: DetectorOptions) -> Detector:
     return finished(Chain(head=[*data.front, model], coded=True), data, options)
 
 
-def write(output: Path, recipe: str, detectors: dict[str, Detector], main: str) -> dict[str, Any]:
+def write(output: Path, recipe: runs.Recipe, detectors: dict[str, Detector], main: str) -> dict[str, Any]:
     """The run folder converts as `main`. With several detectors, each also has its own under models/."""
     metrics = {"model": main} | detectors[main].metrics
     with RUN.create(output) as stage:

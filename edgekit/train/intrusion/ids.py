@@ -19,6 +19,7 @@ from edgekit.train import core
 from edgekit.train.intrusion import detectors, models
 from edgekit.train.intrusion.detectors import TEST, TRAIN, Paper, Prepared
 from edgekit.train.intrusion.flows import Flows, family_key, read_flows
+from edgekit.train.intrusion.report import IDS
 from edgekit.train.options import IdsOptions, names_in
 
 _COUNTS = ("dur", "spkts", "dpkts", "sbytes", "dbytes")
@@ -127,7 +128,7 @@ def prepare(domain: Domain, columns: tuple[Column, ...], options: IdsOptions) ->
 def _earlier_run(path: Path) -> tuple[Any, tuple[Column, ...]]:
     run = RUN.open(path)
     pipeline = run.record.pipeline
-    if run.record.recipe != "ids" or not pipeline or not pipeline.members[0].network:
+    if run.record.recipe != IDS.name or not pipeline or not pipeline.members[0].network:
         raise EdgekitError(f"{path} is a run of {run.record.recipe!r}; --source takes flow files or a run of 'ids'")
     return import_keras().models.load_model(run.file(pipeline.members[0].network)), pipeline.schema.columns
 
@@ -161,4 +162,4 @@ def train(sources: Sequence[Path], targets: Sequence[Path], output: Path, option
             note = f"The deployed model is the {main} model, trained again on every family of attack."
             data = replace(data, notes=[note, *data.notes])
             found["deployed"] = detectors.train_network("deployed", *kinds[main], data, options, checkpoints)
-        return detectors.write(output, "ids", found, "deployed" if target.unknown else main)
+        return detectors.write(output, IDS, found, "deployed" if target.unknown else main)

@@ -15,6 +15,7 @@ from edgekit.train import core
 from edgekit.train.intrusion import detectors, models
 from edgekit.train.intrusion.detectors import Paper, Prepared
 from edgekit.train.intrusion.flows import read_flows, shared_numeric_columns
+from edgekit.train.intrusion.report import TRIFUSION
 from edgekit.train.options import TrifusionOptions
 from edgekit.train.runs import Part
 
@@ -69,4 +70,4 @@ def train(paths: Sequence[Path], output: Path, options: TrifusionOptions) -> dic
             else:
                 build = functools.partial(models.trifusion_family, name)
                 found[name] = detectors.train_network(name, build, _PAPER, data, options, checkpoints)
-        return detectors.write(output, "trifusion", found, next(iter(found)))
+        return detectors.write(output, TRIFUSION, found, next(iter(found)))

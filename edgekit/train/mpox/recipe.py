@@ -17,6 +17,7 @@ from edgekit.train import core, runs
 from edgekit.train.mpox import backbones
 from edgekit.train.mpox.members import Member, train_member
 from edgekit.train.mpox.photos import Division, Photos, divide, read_photos
+from edgekit.train.mpox.report import MPOX
 from edgekit.train.options import MpoxOptions
 
 log = logging.getLogger(__name__)
@@ -129,7 +130,7 @@ def train(folder: Path, output: Path, options: MpoxOptions, weights: Sequence[st
             trained = runs.Trained(photos.schema, task, [Chain((), own.network) for own in chosen], vote)
             metrics = {"test": models[name]["test"]} | shared
             pipeline = runs.write_pipeline(place, trained, splits, check_data=check_data, check_groups=photographs)
-            runs.write_index(place, output.name, "mpox", metrics, pipeline, charts)
+            runs.write_index(place, output.name, MPOX, metrics, pipeline, charts)
             return metrics
 
         name = f"{options.vote} vote" if kinds else names[0]

@@ -19,6 +19,7 @@ from edgekit.train.options import StressOptions
 from edgekit.train.runs import Splits, Trained
 from edgekit.train.stress import models
 from edgekit.train.stress.recordings import read_recording, split, user_name
+from edgekit.train.stress.report import STRESS
 
 SCORES = ("samples", "accuracy", "precision", "recall", "f1", "roc_auc")
 _STRIDE = 3  # neighbouring windows are nearly equal, so an epoch takes every third
@@ -192,5 +193,5 @@ class Client:
         notes += ["Under the paper's protocol: test windows overlap training windows."] * (options.protocol == "paper")
         metrics = {"test": self.trained.score(own.splits.test) if own.labelled else None, "notes": notes}
         with RUN.create(self.output) as stage:
-            runs.write_run(stage, self.name, "stress", metrics, self.trained, own.splits)
+            runs.write_run(stage, self.name, STRESS, metrics, self.trained, own.splits)
         return metrics

@@ -13,6 +13,7 @@ from edgekit.train.runs import Trained
 from edgekit.train.stress import models, server
 from edgekit.train.stress.client import Client
 from edgekit.train.stress.recordings import user_name, user_paths
+from edgekit.train.stress.report import STRESS
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +39,7 @@ def train(folder: Path, output: Path, options: StressOptions) -> tuple[dict[str,
             results[name] = metrics = server.conclude(ask, shared, own, output.name)
         if options.model == "all":
             metrics = {"test": results[models.MODELS[0]]["test"], "models": results, "notes": ["Each is in models/."]}
-            runs.write_index(stage, output.name, "stress", metrics)
+            runs.write_index(stage, output.name, STRESS, metrics)
     return metrics, {client.name: client.trained for client in clients}
 
 

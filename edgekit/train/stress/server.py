@@ -17,6 +17,7 @@ from edgekit.train.labels import calm_then_stress
 from edgekit.train.options import StressOptions
 from edgekit.train.stress import models
 from edgekit.train.stress.client import SCORES, Agreement, Reply
+from edgekit.train.stress.report import STRESS
 
 log = logging.getLogger(__name__)
 Weights = tuple[np.ndarray, ...]
@@ -121,5 +122,5 @@ def conclude(ask: Ask, model: Global, folder: Path, name: str) -> dict[str, Any]
     folder.mkdir(parents=True, exist_ok=True)
     (folder / _AGREEMENT_FILE).write_text(model.agreement.to_json() + "\n")
     np.savez(folder / _WEIGHTS_FILE, *model.weights)
-    runs.write_index(folder, name, "stress", metrics)
+    runs.write_index(folder, name, STRESS, metrics)
     return metrics
