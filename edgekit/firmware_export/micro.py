@@ -1,13 +1,12 @@
-"""A bundle's network for TFLite Micro: its operators, and the arena that the `tflite-micro` wheel needs for it."""
+"""Check a bundle's network on TFLite Micro, through the `tflite-micro` wheel."""
 
 import importlib.util
 import math
-import subprocess
-import sys
 from typing import Any
 
 import numpy as np
 
+from edgekit import child
 from edgekit.edge_runtime.litert import open_interpreter
 from edgekit.errors import EdgekitError
 from edgekit.firmware_export import micro_arena
@@ -29,7 +28,7 @@ def arena_bytes(content: bytes) -> int:
     """The smallest that works. The wheel has 64-bit pointers, so a board needs a little less."""
     if not importlib.util.find_spec("tflite_micro"):
         raise EdgekitError("--format tflm measures the arena with the tflite-micro wheel, which is for x86-64 Linux")
-    done = subprocess.run([sys.executable, "-P", micro_arena.__file__], input=content, capture_output=True)
+    done = child.run(micro_arena.__file__, stdin=content)
     if done.returncode or not int(done.stdout):
         raise EdgekitError("TFLite Micro cannot run this network; use --format c")
     return int(done.stdout)
@@ -38,25 +37,25 @@ def arena_bytes(content: bytes) -> int:
 def _compare(content: bytes, arena: int, is_float: bool) -> None:
     from tflite_micro.python.tflite_micro.runtime import Interpreter
 
-    micro, reference, generator = (
-        Interpreter.from_bytes(content, arena_size=arena),
-        open_interpreter(content, reference=True),
-        np.random.default_rng(0),
-    )
+    micro = Interpreter.from_bytes(content, arena_size=arena)
+    reference = open_interpreter(content, reference=True)
+    generator = np.random.default_rng(0)
     found, expected = [], []
     for _ in range(4):
         micro.reset()
         reference.reset_all_variables()
-        for i, end in enumerate(reference.get_input_details()):
-            x = (generator.uniform(-1, 1, end["shape"]) * (100 if end["dtype"] == np.int8 else 1)).astype(end["dtype"])
+        for i, tensor in enumerate(reference.get_input_details()):
+            scale = 100 if tensor["dtype"] == np.int8 else 1
+            x = (scale * generator.uniform(-1, 1, tensor["shape"])).astype(tensor["dtype"])
             micro.set_input(x, i)
-            reference.set_tensor(end["index"], x)
+            reference.set_tensor(tensor["index"], x)
         micro.invoke()
         reference.invoke()
-        for i, end in enumerate(reference.get_output_details()):
+        for i, tensor in enumerate(reference.get_output_details()):
             found.append(micro.get_output(i).ravel().astype(float))
-            expected.append(reference.get_tensor(end["index"]).ravel().astype(float))
-    errors, size = np.abs(np.hstack(found) - np.hstack(expected)), np.abs(np.hstack(expected)).max()
+            expected.append(reference.get_tensor(tensor["index"]).ravel().astype(float))
+    errors = np.abs(np.hstack(found) - np.hstack(expected))
+    size = np.abs(np.hstack(expected)).max()
     error, tolerance = (errors.max(), _FLOAT_TOLERANCE) if is_float else (errors.mean(), _INTEGER_TOLERANCE)
     if not error <= tolerance * size:
         raise EdgekitError(f"TFLite Micro differs from LiteRT by {error:.3g} on this network; use --format c")
@@ -71,10 +70,10 @@ def check(bundle: Folder[Manifest]) -> tuple[Measured, dict[str, Any]]:
         raise EdgekitError("--format tflm needs one network with a float32, int8 or int16 .tflite file; use --format c")
     content = bundle.file(tflite.path).read_bytes()
     arena = arena_bytes(content)
-    for what, needed, has in (("flash", len(content), device.flash_bytes), ("RAM", arena, device.ram_bytes)):
-        if needed > (has or 0):
+    for memory, needed, available in (("flash", len(content), device.flash_bytes), ("RAM", arena, device.ram_bytes)):
+        if needed > (available or 0):
             raise EdgekitError(
-                f"on TFLite Micro this needs {needed:,} bytes of {what} with {has:,} available; use --format c"
+                f"on TFLite Micro this needs {needed:,} bytes of {memory} with {available:,} available; use --format c"
             )
     _compare(content, arena, tflite.precision == "float32")
     graph = tflite_file.parse(content).subgraphs[0]
@@ -84,7 +83,9 @@ def check(bundle: Folder[Manifest]) -> tuple[Measured, dict[str, Any]]:
             _ODD_NAMES.get(name) or name.title().replace("_", "") for name in tflite_file.operator_names(content)
         ],
         "arena": arena,
-        "limits": [(math.prod(slot.shape), *own) for slot, own in zip(network.inputs, tflite.limits, strict=False)],
+        "limits": [
+            (math.prod(slot.shape), *limits) for slot, limits in zip(network.inputs, tflite.limits, strict=False)
+        ],
         "inputs": [list(graph.inputs).index(index) for index in tflite.inputs],
         "outputs": [list(graph.outputs).index(index) for index in tflite.outputs],
     }

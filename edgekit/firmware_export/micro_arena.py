@@ -24,7 +24,8 @@ def main() -> None:
         finally:
             os._exit(status)
 
-    low, high = 0, _LARGEST * works(_LARGEST)
+    low = 0
+    high = _LARGEST if works(_LARGEST) else 0
     while high - low > 16:
         middle = (low + high) // 2
         low, high = (low, middle) if works(middle) else (middle, high)
