@@ -55,7 +55,8 @@ class _Commands(click.Group):
             extra = _EXTRAS.get((error.name or "").partition(".")[0])
             if extra is None:
                 raise
-            extra = "train" if extra == "convert" and ctx.invoked_subcommand in ("train", "demo") else extra
+            if extra == "convert" and ctx.invoked_subcommand in ("train", "demo"):
+                extra = "train"  # which includes it
             raise click.ClickException(
                 f"this needs edgekit's [{extra}] extra ({error.name} is missing). "
                 f'In the edgekit checkout, run: pip install ".[{extra}]"'
@@ -66,9 +67,8 @@ class _Commands(click.Group):
         except MemoryError as error:
             raise click.ClickException(f"there is not enough memory: {gist(error)}") from None
         except OSError as error:
-            raise click.ClickException(
-                f"{error.filename}: {error.strerror}" if error.filename else str(error)
-            ) from None
+            message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+            raise click.ClickException(message) from None
 
 
 class _Progress(logging.Handler):
@@ -81,7 +81,8 @@ class _Progress(logging.Handler):
 def main() -> None:
     """Take a trained model to a small device, and check that it still gives the same answers."""
     log = logging.getLogger("edgekit")
-    log.handlers, log.propagate = [_Progress()], False
+    log.handlers = [_Progress()]
+    log.propagate = False
     log.setLevel(logging.INFO)
     if threading.current_thread() is threading.main_thread():  # so that `kill` leaves no scratch files either
         signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))

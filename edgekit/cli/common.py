@@ -55,7 +55,7 @@ def load_quietly(bundle: Path, engine: str | None, threads: int) -> "Model":
         return load(bundle, engine, threads)
 
 
-def print_json(value: Any) -> None:
+def print_json(value: object) -> None:
     click.echo(json.dumps(value, indent=2))
 
 

@@ -1,4 +1,4 @@
-"""edgekit convert"""
+"""`edgekit convert`: turn a trained model into a bundle."""
 
 from pathlib import Path
 from typing import Any

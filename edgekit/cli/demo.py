@@ -1,4 +1,4 @@
-"""edgekit demo"""
+"""`edgekit demo`: train, convert and time an example."""
 
 from pathlib import Path
 

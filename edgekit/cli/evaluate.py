@@ -1,4 +1,4 @@
-"""edgekit evaluate"""
+"""`edgekit evaluate`: score a bundle on labelled data."""
 
 from pathlib import Path
 

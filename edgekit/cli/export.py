@@ -1,10 +1,17 @@
-"""edgekit export"""
+"""`edgekit export`: package a bundle's C."""
 
 from pathlib import Path
 
 import click
 
 from edgekit.cli import common
+
+_COUNTS = {
+    "flash_bytes": "Flash, bytes",
+    "ram_bytes": "RAM, bytes",
+    "stack_bytes": "of which stack",
+    "instructions": "Instructions",
+}
 
 
 @click.command("export")
@@ -23,14 +30,8 @@ def command(bundle: Path, output: Path, layout: str, name: str | None, as_json: 
     if as_json:
         common.print_json(result)
         return
-    rows = {
-        "Flash, bytes": "flash_bytes",
-        "RAM, bytes": "ram_bytes",
-        "of which stack": "stack_bytes",
-        "Instructions": "instructions",
-    }
-    figures = [(text, f"{result[key]:,}") for text, key in rows.items() if result[key] is not None]
+    rows = [(label, f"{result[key]:,}") for key, label in _COUNTS.items() if result[key] is not None]
     if result["estimated_latency_us"]:
-        figures.append(("Latency, an estimate", duration(result["estimated_latency_us"])))
-    common.print_table([("One inference on", result["device"]), *figures])
+        rows.append(("Latency, an estimate", duration(result["estimated_latency_us"])))
+    common.print_table([("One inference on", result["device"]), *rows])
     click.echo(f"\n{'Verified' if result['verified'] else 'Not verified'}. {result['note']}")

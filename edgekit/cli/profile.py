@@ -1,4 +1,4 @@
-"""edgekit profile"""
+"""`edgekit profile`: measure a bundle on this machine."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -11,7 +11,7 @@ from edgekit.errors import EdgekitError
 from edgekit.formats import units
 
 
-def _amount(read: Callable[[str], float]) -> Any:
+def _amount(read: Callable[[str], float]) -> Callable[..., float | None]:
     def callback(_: click.Context, __: click.Parameter, text: str | None) -> float | None:
         try:
             return None if text is None else read(text)
@@ -19,6 +19,16 @@ def _amount(read: Callable[[str], float]) -> Any:
             raise click.BadParameter(str(error)) from None
 
     return callback
+
+
+def _tune(bundle: Path, results: list[dict[str, Any]]) -> None:
+    from edgekit.edge_runtime import tuning
+
+    fastest = min(results, key=lambda result: result["p50_us"])
+    tuning.record(bundle, fastest["engine"])
+    for result in results:
+        result["default"] = result is fastest
+    click.echo(f"{bundle} now runs on the {fastest['engine']} engine on this kind of machine", err=True)
 
 
 @click.command("profile")
@@ -50,20 +60,16 @@ def command(
     **limits: float | None,
 ) -> None:
     """Measure latency, throughput and memory on this machine. Exits 1 if a budget or the baseline is exceeded."""
-    from edgekit.edge_runtime import budgets, profiler, tuning
+    from edgekit.edge_runtime import budgets, profiler
     from edgekit.quiet import muted
     from edgekit.report import pages, speed
 
     earlier = budgets.read_baseline(baseline) if baseline else None
     with muted():
         results = profiler.profile(bundles, data, seconds)
-    for bundle in bundles if tune else ():
-        own = [result for result in results if result["path"] == str(bundle)]
-        fastest = min(own, key=lambda result: result["p50_us"])
-        tuning.record(bundle, fastest["engine"])
-        for result in own:
-            result["default"] = result is fastest
-        click.echo(f"{bundle} now runs on the {fastest['engine']} engine on this kind of machine", err=True)
+    if tune:
+        for bundle in bundles:
+            _tune(bundle, [result for result in results if result["path"] == str(bundle)])
     if as_json:
         common.print_json(results)
     else:
@@ -72,5 +78,7 @@ def command(
     if html:
         pages.write(html, speed.page(results))
     faults = budgets.over_budget(results, limits)
-    if faults := faults + ([] if earlier is None else budgets.slower_than(results, earlier, tolerance)):
+    if earlier is not None:
+        faults += budgets.slower_than(results, earlier, tolerance)
+    if faults:
         raise EdgekitError("\n  ".join(["over budget:", *faults]))

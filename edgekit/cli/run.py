@@ -1,4 +1,4 @@
-"""edgekit run"""
+"""`edgekit run`: write a bundle's answers as CSV."""
 
 import contextlib
 import os

@@ -1,4 +1,4 @@
-"""edgekit serve"""
+"""`edgekit serve`: put a bundle behind HTTP."""
 
 import logging
 from pathlib import Path
@@ -34,5 +34,6 @@ def command(
     listening = server.listen(app, host, port, threads=max(2, machine.cores()))
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # a queue is normal under load
     port = getattr(listening, "effective_port", None) or listening.effective_listen[0][1]
-    click.echo(f"Serving {bundle} at http://{f'[{host}]' if ':' in host else host}:{port}/", err=True)
+    address = f"[{host}]" if ":" in host else host
+    click.echo(f"Serving {bundle} at http://{address}:{port}/", err=True)
     listening.run()

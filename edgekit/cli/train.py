@@ -1,4 +1,4 @@
-"""edgekit train"""
+"""`edgekit train`: run a recipe."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Any

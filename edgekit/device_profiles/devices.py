@@ -32,9 +32,9 @@ def _read(path: Path) -> Device:
 
 
 def built_in() -> list[Device]:
-    return sorted(
-        map(_read, _FOLDER.glob("*.toml")), key=lambda d: (d.name != "host", d.flash_bytes is not None, d.name)
-    )
+    """The host, then computers, then microcontrollers."""
+    devices = map(_read, _FOLDER.glob("*.toml"))
+    return sorted(devices, key=lambda d: (d.name != "host", d.flash_bytes is not None, d.name))
 
 
 def load_device(name: str) -> Device:
@@ -45,9 +45,8 @@ def load_device(name: str) -> Device:
     devices = {device.name: device for device in built_in()}
     if name.lower() not in devices:
         near = difflib.get_close_matches(name.lower(), devices, n=1, cutoff=0.4)
-        raise EdgekitError(
-            f"there is no device {name!r}{f'; did you mean {near[0]!r}?' if near else '.'} See `edgekit devices`"
-        )
+        hint = f"; did you mean {near[0]!r}?" if near else "."
+        raise EdgekitError(f"there is no device {name!r}{hint} See `edgekit devices`")
     return devices[name.lower()]
 
 

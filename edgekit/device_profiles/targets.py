@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from edgekit.errors import EdgekitError
 
+_MACHINE_NAMES = {"amd64": "x86_64", "arm64": "aarch64", "armv6l": "arm", "armv7l": "arm", "armv8l": "arm"}
+
 
 @dataclass(frozen=True)
 class Level:
@@ -19,15 +21,11 @@ class Level:
 
 
 def _x86(name: str, triple: str) -> tuple[Level, ...]:
-    cpu, needs = "x86_64+avx2+fma+popcnt", ("AVX2", "FMA3", "POPCNT")
+    cpu = "x86_64+avx2+fma+popcnt"
+    needs = ("AVX2", "FMA3", "POPCNT")
+    avx512 = ("AVX512BW", "AVX512VL", "AVX512VNNI", "AVX512VBMI")
     return (
-        Level(
-            name,
-            "avx512",
-            triple,
-            f"{cpu}+avx512bw+avx512vl+avx512vnni+avx512vbmi",
-            (*needs, "AVX512BW", "AVX512VL", "AVX512VNNI", "AVX512VBMI"),
-        ),
+        Level(name, "avx512", triple, "+".join([cpu, *map(str.lower, avx512)]), needs + avx512),
         Level(name, "avx2", triple, cpu, needs),
         Level(name, "sse2", triple, "x86_64"),
     )
@@ -58,9 +56,7 @@ LEVELS: tuple[Level, ...] = (  # within a platform, best first
 
 def host_platform() -> str:
     machine = platform.machine().lower()
-    machine = {"amd64": "x86_64", "arm64": "aarch64", "armv6l": "arm", "armv7l": "arm", "armv8l": "arm"}.get(
-        machine, machine
-    )
+    machine = _MACHINE_NAMES.get(machine, machine)
     if machine == "aarch64" and sys.maxsize < 2**32:  # 32-bit Raspberry Pi OS boots a 64-bit kernel
         machine = "arm"
     return f"{sys.platform}-{machine}"

@@ -1,14 +1,19 @@
 """Hold a profile to a budget or to an earlier profile."""
 
 import json
-import re
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from edgekit.errors import EdgekitError, listing
+from edgekit.report.speed import Results
 from edgekit.report.text import duration, run_name, size
 
-Results = list[dict[str, Any]]
+_BUDGETS: dict[str, tuple[str, Callable[[float | None], str]]] = {  # by the key of a result
+    "p50_us": ("p50", duration),
+    "p99_us": ("p99", duration),
+    "peak_memory_bytes": ("peak memory", size),
+    "size_bytes": ("size", size),
+}
 
 
 def read_baseline(path: Path) -> dict[tuple[str, str], float]:
@@ -20,7 +25,8 @@ def read_baseline(path: Path) -> dict[tuple[str, str], float]:
 
 def slower_than(results: Results, baseline: dict[tuple[str, str], float], tolerance: float) -> list[str]:
     """Bundles are paired by name; one bundle against one is paired whatever they are called."""
-    earlier, now = {name for name, _ in baseline}, {result["bundle"] for result in results}
+    earlier = {name for name, _ in baseline}
+    now = {result["bundle"] for result in results}
     lone = next(iter(earlier)) if len(earlier) == len(now) == 1 else None
     faults = []
     for result in results:
@@ -37,8 +43,7 @@ def over_budget(results: Results, budgets: dict[str, float | None]) -> list[str]
     faults = []
     for result in (result for result in results if result["default"]):
         for key, limit in budgets.items():
-            show: Any = duration if key.endswith("_us") else size
+            name, show = _BUDGETS[key]
             if limit is not None and (result[key] is None or result[key] > limit):
-                what = re.sub("_(us|bytes)$", "", key).replace("_", " ")
-                faults.append(f"{run_name(result)}: {what} is {show(result[key]) or 'unknown'}, over {show(limit)}")
+                faults.append(f"{run_name(result)}: {name} is {show(result[key]) or 'unknown'}, over {show(limit)}")
     return faults

@@ -40,7 +40,8 @@ def _from_a_file(content: bytes, name: str) -> ctypes.CDLL:
     import tempfile  # not on the path to a first answer
 
     with tempfile.TemporaryDirectory(prefix="edgekit-", ignore_cleanup_errors=True) as folder:
-        (path := Path(folder, Path(name).name)).write_bytes(content)
+        path = Path(folder, Path(name).name)
+        path.write_bytes(content)
         return ctypes.CDLL(str(path))
 
 

@@ -51,7 +51,7 @@ def state() -> dict[str, Any]:
     if flags:  # a Raspberry Pi: the low bits are now, those from 16 on are since boot
         bits = int(flags, 16)
         now = [name for i, name in enumerate(_THROTTLE_FLAGS) if bits >> i & 1]
-        throttling = now + [f"earlier {name}" for i, name in enumerate(_THROTTLE_FLAGS) if bits >> 16 + i & 1]
+        throttling = now + [f"earlier {name}" for i, name in enumerate(_THROTTLE_FLAGS) if bits >> (16 + i) & 1]
     return {
         "cpu": cpu_name(),
         "cores": cores(),

@@ -4,6 +4,7 @@ import itertools
 import os
 import threading
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -23,18 +24,21 @@ from edgekit.inputs.arrays import flatten, narrow_columns
 from edgekit.inputs.images import opened
 from edgekit.inputs.schema import UNSEEN, Column, Schema, Task, split
 
-_SUSPECTS = 16
+_SUSPECTS = 16  # values of a refused row that are tried one by one
 
 
 class _Shortcuts(threading.local):
     """For each thread: (shape, dtype) of one sample -> (function, context, view of the outputs)."""
 
     def __init__(self, runner: Runner, schema: Schema, task: Task, early: bool = False) -> None:
-        self.table: dict[tuple[Any, Any], tuple[Any, Any, ndarray]] = {}
-        context, early = runner.context(), early and bool(runner.program.voters)
+        self.table: dict[tuple[tuple[int, ...], np.dtype[Any]], tuple[Callable[..., int], Any, ndarray]] = {}
+        context = runner.context()
+        early = early and bool(runner.program.voters)
         if len(schema.shapes) > 1 or len(task.shapes) > 1 or schema.image:  # pixels are checked first
             return
-        suffixes = {np.dtype("float32"): ""} | ({np.dtype("float64"): "_f64"} if runner.program.takes_float64 else {})
+        suffixes: dict[np.dtype[Any], str] = {np.dtype("float32"): ""}
+        if runner.program.takes_float64:
+            suffixes[np.dtype("float64")] = "_f64"
         for dtype, suffix in suffixes.items():
             if runner.engine == "native":
                 call: tuple[Any, Any] = (runner.library[("ek_early" if early else "ek_one") + suffix], context.pointer)
@@ -94,14 +98,15 @@ class Model:
 
     def refusal(self, row: ndarray) -> str:
         """Why the pipeline refused a flat row."""
-        columns, causes = self.schema.columns, []
+        columns = self.schema.columns
         suspects = np.flatnonzero(~np.isfinite(row) | (row == UNSEEN))
         trials = np.tile(row, (min(len(suspects), _SUSPECTS) + 1, 1))
         trials[:, suspects] = 0
         for trial, at in zip(trials[1:], suspects.tolist(), strict=False):  # each alone, since some may be repairable
             trial[at] = row[at]
-        still, *refused = self.runner.run(trials)[1]
-        for at in itertools.compress(suspects.tolist(), [] if still else refused):
+        refused_anyway, *refused = self.runner.run(trials)[1]
+        causes = []
+        for at in itertools.compress(suspects.tolist(), [] if refused_anyway else refused):
             column = columns[at % len(columns)] if columns else Column("")
             place = f"column {column.name!r}" if column.name else f"value {at}"
             if row[at] != UNSEEN:
@@ -120,7 +125,8 @@ class Model:
 
 
 def open_library(bundle: Folder[Runnable], library: Library, engine: Engine, threads: int = 1) -> Runner:
-    manifest, loaded = bundle.record, load_library(bundle.read(library.path), library.path)
+    manifest = bundle.record
+    loaded = load_library(bundle.read(library.path), library.path)
     return Runner(manifest.program, engine, loaded, library.level, bundle.read, manifest.task.size, threads)
 
 
@@ -129,7 +135,8 @@ def _checked_runner(bundle: Folder[Runnable], engine: Engine, threads: int) -> R
     manifest = bundle.record
     failed: list[str] = []
     for library in runnable(manifest.program):
-        runner, test = open_library(bundle, library, engine, threads), manifest.self_test
+        runner = open_library(bundle, library, engine, threads)
+        test = manifest.self_test
         if test is None or self_test.passes(runner, test, bundle.read(SELF_TEST_FILE), manifest.schema.size):
             if failed:
                 warnings.warn(

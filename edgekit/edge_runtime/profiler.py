@@ -86,7 +86,7 @@ def layer_times(model: Model, rows: np.ndarray) -> list[dict[str, Any]]:
 
 def early_exit_times(model: Model, rows: np.ndarray, seconds: float = 10) -> dict[str, float]:
     """Of a vote's `predict`, beside the full vote. Each sample counts with the least of up to five calls."""
-    calls = (model.predict, model)
+    calls: list[timing.Function] = [model.predict, model]
     times = []
     for row in timing.within(seconds, rows):
         x = as_inputs(row, model.schema)

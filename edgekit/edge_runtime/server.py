@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 
 import flask
 import numpy as np
+from flask.typing import ResponseReturnValue
 from werkzeug.exceptions import HTTPException
 
 from edgekit.edge_runtime import web_page
@@ -52,8 +53,10 @@ def _host_allowed(header: str, bound: str, names: Collection[str]) -> bool:
         return False
     if is_loopback(host) or host in (name.lower() for name in names):
         return True
-    own = socket.gethostname().lower()
-    return not is_loopback(bound) and (_address(host) is not None or host in (bound.lower(), own, f"{own}.local"))
+    if is_loopback(bound):
+        return False
+    hostname = socket.gethostname().lower()
+    return _address(host) is not None or host in (bound.lower(), hostname, f"{hostname}.local")
 
 
 def _predict(model: Model, body: bytes) -> dict[str, Any]:
@@ -82,11 +85,12 @@ def create_app(
     if not token and not is_loopback(host):
         raise EdgekitError(f"listening on {host} lets other machines in, so it needs --token (or EDGEKIT_TOKEN)")
     app = flask.Flask(__name__, static_folder=None)
-    app.request_class, request = _Request, flask.request
+    app.request_class = _Request
+    request = flask.request
     app.config.update(MAX_CONTENT_LENGTH=max_bytes)
 
     @app.before_request
-    def guard() -> Any:
+    def guard() -> ResponseReturnValue | None:
         if not _host_allowed(request.headers.get("Host", ""), host, names):
             return {"error": "this Host is not allowed; see --allow-host"}, 400
         given = request.authorization
@@ -103,23 +107,21 @@ def create_app(
 
     @app.errorhandler(EdgekitError)
     @app.errorhandler(HTTPException)
-    def explain(error: Any) -> Any:
+    def explain(error: Exception) -> ResponseReturnValue:
         status = getattr(error, "code", 400)
-        text = (
-            f"a request may have at most {max_bytes:,} bytes"
-            if status == 413
-            else str(getattr(error, "description", error))
-        )
+        text = str(getattr(error, "description", error))
+        if status == 413:
+            text = f"a request may have at most {max_bytes:,} bytes"
         if request.endpoint in ("sample", "file"):
             return web_page.render(model, name, {} if status == 413 else request.form, error=text), status
         return {"error": text}, status
 
     @app.get("/health")
-    def health() -> Any:
+    def health() -> ResponseReturnValue:
         return {"status": "ok", "engine": model.engine}
 
     @app.post("/predict")
-    def predict() -> Any:
+    def predict() -> ResponseReturnValue:
         return _predict(model, request.get_data())
 
     @app.get("/")

@@ -18,9 +18,11 @@ class Stream:
     def __init__(self, model: Callable[[Any], Any], schema: Schema) -> None:
         if not schema.window:
             raise EdgekitError("this model answers each row on its own, so call it directly")
-        self._model, self._schema, self._length = model, schema, schema.window
-        self._row = replace(schema, shapes=((schema.width,),), window=None)
-        self._plain = not any(column.categories is not None for column in schema.columns)
+        self._model = model
+        self._schema = schema
+        self._length = schema.window
+        self._row_schema = replace(schema, shapes=((schema.width,),), window=None)
+        self._numeric = all(column.categories is None for column in schema.columns)
         self._rows = np.zeros((2 * schema.window, schema.width))  # each row twice, so a window is one slice
         self.reset()
 
@@ -35,15 +37,20 @@ class Stream:
         `row` is values in the schema's order, or a dict by column name; an empty value is NaN or None. A gap in
         `time`, which is in the units of training, starts a new window, and a window at another pace has no answer.
         """
-        if not (self._plain and type(row) is np.ndarray and row.shape == self._row.shapes[0] and row.dtype.kind == "f"):
+        if not (
+            self._numeric
+            and type(row) is np.ndarray
+            and row.shape == self._row_schema.shapes[0]
+            and row.dtype.kind == "f"
+        ):
             try:
-                row, batched = flatten(row, self._row)
+                row, batched = flatten(row, self._row_schema)
                 if batched:
                     raise InputError("push takes one row at a time")
             except InputError:
                 self.reset()
                 raise
-        steady = self._note(time)
+        steady = self._advance_clock(time)
         at = self._count % self._length
         self._rows[at :: self._length] = row
         self._count += 1
@@ -51,7 +58,7 @@ class Stream:
             return None
         return self._model(self._rows[at + 1 : at + 1 + self._length])
 
-    def _note(self, time: float | None) -> bool:
+    def _advance_clock(self, time: float | None) -> bool:
         """Take in a new row's time, and tell whether the window up to it keeps pace, as far as is known."""
         if time is None or not self._schema.period:
             self._clock.clear()

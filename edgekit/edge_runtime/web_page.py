@@ -43,10 +43,11 @@ def _form_columns(schema: Schema) -> Sequence[Column]:
 def _upload(schema: Schema) -> dict[str, str] | None:
     if schema.image:
         return {"heading": "An image", "hint": "A JPEG or PNG file.", "accept": "image/*"}
+    if len(schema.shapes) > 1:
+        return None
     columns = f"the columns {listing(schema.names)}" if schema.names else f"{schema.width} columns"
     hint = f"A CSV file with {columns}" + (f", and at least {schema.window} rows." if schema.window else ".")
-    form = {"heading": "A recording" if schema.window else "A table", "hint": hint, "accept": ".csv,.tsv,.txt"}
-    return form if len(schema.shapes) == 1 else None
+    return {"heading": "A recording" if schema.window else "A table", "hint": hint, "accept": ".csv,.tsv,.txt"}
 
 
 def render(model: Model, name: str, form: Mapping[str, str], result: Result | None = None, error: str = "") -> str:
@@ -67,11 +68,12 @@ def _single(model: Model, outputs: np.ndarray, lines: Sequence[str] = ()) -> Res
 
 def answer_form(model: Model, form: Mapping[str, str]) -> Result:
     """The fields become a table of one row, so they are read exactly as a file's cells are."""
-    columns, text = _form_columns(model.schema), io.StringIO()
+    columns = _form_columns(model.schema)
     cells = [form.get(str(i), "") for i in range(len(columns))]
     if not any(cell.strip() for cell in cells):
         raise InputError("fill in the values")
     named = tuple(replace(column, name=column.name or f"Value {i}") for i, column in enumerate(columns, 1))
+    text = io.StringIO()
     csv.writer(text, quoting=csv.QUOTE_ALL).writerows([[column.name for column in named], cells])
     schema = replace(model.schema, columns=named, time=None)
     (batch,) = table_batches(table_from_bytes("the form", text.getvalue().encode(), schema), schema)
@@ -79,19 +81,20 @@ def answer_form(model: Model, form: Mapping[str, str]) -> Result:
     if batch.faults or refused[0]:
         raise InputError(batch.faults.get(0) or model.refusal(batch.x[0]))
     note = "Repaired: a value was empty, infinite or a new category, and was treated as in training."
-    return _single(model, outputs[0], [note] * bool(batch.irregular[0]))
+    return _single(model, outputs[0], [note] if batch.irregular[0] else [])
 
 
 def _answer_image(model: Model, name: str, content: bytes) -> Result:
     rows, _ = flatten(images.decode(content, name, model.schema.shapes[0]), model.schema)
     result = _single(model, np.ravel(model.answer(rows, False)), [name])
-    program, classes = model.runner.program, model.task.classes
+    program = model.runner.program
     if not 1 < program.members == len(program.networks):
         return result
     votes = []
     for i, (_, (y,)) in enumerate(model.runner.trace(rows)):
-        shares, voter = np.r_[1 - y, y] if len(y) == 1 else y, program.voters[i] if program.voters else str(i + 1)
-        votes.append((voter, str(classes[shares.argmax()]), f"{shares.max():.1%}"))
+        shares = np.r_[1 - y, y] if len(y) == 1 else y
+        voter = program.voters[i] if program.voters else str(i + 1)
+        votes.append((voter, str(model.task.classes[shares.argmax()]), f"{shares.max():.1%}"))
     return replace(result, tables=[*result.tables, [("Member", "Vote", "Its probability"), *votes]])
 
 
@@ -99,9 +102,8 @@ def answer_file(model: Model, name: str, content: bytes) -> Result:
     if model.schema.image:
         return _answer_image(model, name, content)
     sink = io.StringIO()
-    tally = answers.write_csv(
-        model, table_batches(table_from_bytes(name, content, model.schema), model.schema), name, sink.write
-    )
+    batches = table_batches(table_from_bytes(name, content, model.schema), model.schema)
+    tally = answers.write_csv(model, batches, name, sink.write)
     heading, *rows = map(tuple, csv.reader(io.StringIO(sink.getvalue())))
     answered = [row for row in rows if row[-1]]
     verdict, *lines = str(tally).split("\n  ")
@@ -113,6 +115,5 @@ def answer_file(model: Model, name: str, content: bytes) -> Result:
         line = Series("", [int(row[0]) for row in answered], [float(row[-1]) for row in answered])
         charts.append(chart("Timeline", Axis("Row"), Axis(heading[-1]), [line]))
     shown = (answered if model.schema.window else rows)[:_ROWS_SHOWN]
-    return Result(
-        f"{name}: {verdict}", lines, [[heading, *shown]], charts, base64.b64encode(sink.getvalue().encode()).decode()
-    )
+    download = base64.b64encode(sink.getvalue().encode()).decode()
+    return Result(f"{name}: {verdict}", lines, [[heading, *shown]], charts, download)

@@ -33,35 +33,39 @@ class Measured:
 
 
 def check(bundle: Folder[Manifest], files: dict[str, str], name: str, scratch: Path) -> Measured:
-    manifest, compiler = bundle.record, Compiler(scratch)
-    own, context = levels_for(manifest.device)[0], manifest.program.context_bytes
-    level, rows = stand_in(own), sample_rows(bundle)
+    manifest = bundle.record
+    compiler = Compiler(scratch)
+    context = manifest.program.context_bytes
+    target = levels_for(manifest.device)[0]
+    level = stand_in(target)
     images = [Image.read(compiler.image(files, level, f"{name}_{entry}")) for entry in ("run", "self_test")]
     core, tester = (Core(image, level, context, manifest.schema.size, manifest.task.size) for image in images)
 
+    rows = sample_rows(bundle)
     instructions = core.instructions(rows[0], compiler)
     rows = rows[: max(2, min(64, _INSTRUCTION_BUDGET // instructions))]
     expected, refused = load(bundle.path, "native").runner.run(rows)
     for i, row in enumerate(rows):
         status, found = core.call(row)
-        if status != refused[i] or not (
-            status or np.abs(found - expected[i]).max() <= _TOLERANCE * np.abs(expected[~refused]).max()
-        ):
+        differs = status != refused[i]
+        if not differs and not status:
+            differs = not np.abs(found - expected[i]).max() <= _TOLERANCE * np.abs(expected[~refused]).max()
+        if differs:
             raise EdgekitError(
                 f"the emulated {level.name} answers {found[:8]} where this machine answers {expected[i, :8]}"
             )
     if tester.call()[0]:
         raise EdgekitError(f"the self-test fails on the emulated {level.name}")
 
-    emulated, flash, stack = level is own, images[0].flash_bytes, core.stack_bytes
+    emulated = level is target
     note = f"{len(rows)} samples and the self-test match this machine on an emulated {level.name}."
     if not emulated:
-        note = f"{manifest.device.core or own.name} cannot be emulated, so sizes are a stand-in's: {note}"
+        note = f"{manifest.device.core or target.name} cannot be emulated, so sizes are a stand-in's: {note}"
         note += f" Run {name}_self_test on the board."
     return Measured(
-        flash_bytes=flash,
-        ram_bytes=context + images[0].static_ram_bytes + stack,
-        stack_bytes=stack,
+        flash_bytes=images[0].flash_bytes,
+        ram_bytes=context + images[0].static_ram_bytes + core.stack_bytes,
+        stack_bytes=core.stack_bytes,
         instructions=instructions if emulated else None,
         verified=emulated,
         note=note,

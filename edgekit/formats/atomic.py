@@ -10,14 +10,21 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+_AT_FDCWD = -100
+_RENAME_EXCHANGE = 2
+
 
 def private_path(folder: Path, stem: str) -> Path:
     """A new hidden name in `folder`. What killed processes left under such names is deleted."""
     folder.mkdir(parents=True, exist_ok=True)
     for old in folder.glob(f".{glob.escape(stem)}.*.partial"):
         owner = re.fullmatch(r"(\d{1,9})-[0-9a-f]{8}\.partial", old.name[len(stem) + 2 :])
-        if owner and _has_ended(int(owner[1])):
-            shutil.rmtree(old, ignore_errors=True) if old.is_dir() else old.unlink(missing_ok=True)
+        if not owner or not _has_ended(int(owner[1])):
+            continue
+        if old.is_dir():
+            shutil.rmtree(old, ignore_errors=True)
+        else:
+            old.unlink(missing_ok=True)
     return folder / f".{stem}.{os.getpid()}-{os.urandom(4).hex()}.partial"
 
 
@@ -81,8 +88,7 @@ def _exchange(first: Path, second: Path) -> None:
     """Swap two folders, in one step where the system can."""
     if sys.platform == "linux":
         rename = getattr(ctypes.CDLL(None), "renameat2", None)
-        at_cwd, exchange = -100, 2
-        if rename and rename(at_cwd, bytes(first), at_cwd, bytes(second), exchange) == 0:
+        if rename and rename(_AT_FDCWD, bytes(first), _AT_FDCWD, bytes(second), _RENAME_EXCHANGE) == 0:
             return
     aside = second.rename(first.with_suffix(".earlier"))
     try:

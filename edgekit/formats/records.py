@@ -47,7 +47,7 @@ def _parse(kind: Any, value: Any, where: str) -> Any:
 
 def _record(kind: Any, value: dict[str, Any], prefix: str) -> Any:
     hints = _hints(kind)
-    required = [f.name for f in dataclasses.fields(kind) if f.default is f.default_factory]
+    required = [f.name for f in dataclasses.fields(kind) if f.default is f.default_factory is dataclasses.MISSING]
     if unknown := [prefix + key for key in value if key not in hints]:
         raise ValueError(f"unknown field {listing(unknown)}; the fields are {listing(hints)}")
     if missing := [prefix + key for key in required if key not in value]:

@@ -1,4 +1,4 @@
-"""Parse a .tflite file that LiteRT has already verified."""
+"""Parse and write .tflite files. Parsing checks nothing, so LiteRT must have verified the file."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ def parse(content: bytes) -> Any:
 
 
 def enum_name(enum: str, value: int) -> str:
-    return next((name for name, own in vars(getattr(schema(), enum)).items() if own == value), str(value))
+    return next((name for name, member in vars(getattr(schema(), enum)).items() if member == value), str(value))
 
 
 def operator_name(model: Any, operator: Any) -> str:

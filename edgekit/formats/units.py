@@ -1,6 +1,7 @@
 """Read amounts such as 2ms and 256KB."""
 
 import re
+from collections.abc import Mapping
 
 from edgekit.errors import EdgekitError, listing
 
@@ -9,7 +10,7 @@ _MICROSECONDS = {"ns": 1e-3, "us": 1.0, "\u03bcs": 1.0, "ms": 1e3, "s": 1e6}
 _BYTES = {"": 1, "b": 1} | {f"{p}{s}": 1024**n for n, p in enumerate("kmg", 1) for s in ("", "b", "ib")}
 
 
-def _amount(text: str, units: dict[str, float] | dict[str, int], example: str) -> float:
+def _amount(text: str, units: Mapping[str, float], example: str) -> float:
     found = re.fullmatch(r"(\d+\.?\d*|\.\d+) *(\D*)", text.strip().casefold())
     if not found or found[2] not in units:
         raise EdgekitError(f"{text!r} is not an amount such as {example}; the units are {listing(filter(None, units))}")

@@ -1,1 +1,1 @@
-"""Compile generated C for a CPU level."""
+"""Compile generated C for a CPU level, and run it on an emulated core."""

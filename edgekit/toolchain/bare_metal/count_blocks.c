@@ -7,8 +7,8 @@ __declspec(dllexport)
 __attribute__((visibility("default")))
 #endif
 void count_block(void *core, uint64_t address, uint32_t size, uint64_t (*blocks)[2]) {
-    uint64_t *own = blocks[(address & 0x00ffffff) / 2]; /* visits and size, by the offset in flash */
+    uint64_t *block = blocks[(address & 0x00ffffff) / 2]; /* visits and size, by the offset in flash */
     (void)core;
-    own[0]++;
-    own[1] = size;
+    block[0]++;
+    block[1] = size;
 }
