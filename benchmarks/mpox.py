@@ -19,8 +19,9 @@ from benchmarks.common import CACHE
 from edgekit.report.metrics import wilson
 from edgekit.train.mpox import backbones, duplicates, recipe
 from edgekit.train.mpox.features import features
-from edgekit.train.mpox.photos import FOLDS, Division, Photos, divide, read_photos
+from edgekit.train.mpox.photos import Division, Photos, divide, read_photos
 from edgekit.train.options import MpoxOptions
+from edgekit.train.splitting import FOLDS
 
 DATA = Path(os.environ.get("EDGEKIT_DATA", "data"))
 OPTIONS = MpoxOptions(alpha=0.25, per_class=500)

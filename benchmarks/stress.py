@@ -17,10 +17,10 @@ from edgekit.importers.chain import Chain
 from edgekit.inputs.schema import Task
 from edgekit.report.metrics import scores
 from edgekit.train.options import StressOptions
-from edgekit.train.runs import Part
+from edgekit.train.splitting import FOLDS, Part
 from edgekit.train.stress import recipe, server
 from edgekit.train.stress.client import Client, Personal
-from edgekit.train.stress.recordings import FOLDS, read_recording, user_name, user_paths
+from edgekit.train.stress.recordings import read_recording, user_name, user_paths
 
 USERS = user_paths(Path(os.environ["EDGEKIT_DATA"]) / "stress/subjects")
 TASK = Task("probabilities", ((2,),), (0, 1))
@@ -35,7 +35,7 @@ def forest(x: np.ndarray, y: np.ndarray) -> RandomForestClassifier:
     return RandomForestClassifier(n_jobs=-1, random_state=0).fit(x, y)
 
 
-def federated(paths: list[Path], options: StressOptions, folder: Path) -> tuple[list[Client], server.Global]:
+def federated(paths: list[Path], options: StressOptions, folder: Path) -> tuple[list[Client], server.GlobalModel]:
     clients = [Client(path, folder / user_name(path)) for path in paths]
     ask = recipe.in_process(clients)
     return clients, server.federate(ask, server.agree(ask, options))

@@ -37,12 +37,8 @@ class Stream:
         `row` is values in the schema's order, or a dict by column name; an empty value is NaN or None. A gap in
         `time`, which is in the units of training, starts a new window, and a window at another pace has no answer.
         """
-        if not (
-            self._numeric
-            and type(row) is np.ndarray
-            and row.shape == self._row_schema.shapes[0]
-            and row.dtype.kind == "f"
-        ):
+        is_floats = type(row) is np.ndarray and row.dtype.kind == "f"
+        if not (is_floats and self._numeric and row.shape == self._row_schema.shapes[0]):
             try:
                 row, batched = flatten(row, self._row_schema)
                 if batched:

@@ -71,9 +71,8 @@ class ArmLibrary:
         self._put(_RETURN, bytes(4))
         return_instruction = bytes.fromhex("c0035fd6" if self._is_64_bit else "1eff2fe1")  # ret; bx lr
         self._put(_IMPORTS, return_instruction * (len(self._imports) + 1))
-        self._cpu.hook_add(
-            unicorn.UC_HOOK_CODE, self._call_import, begin=_IMPORTS, end=_IMPORTS + 4 * len(self._imports)
-        )
+        end = _IMPORTS + 4 * len(self._imports)
+        self._cpu.hook_add(unicorn.UC_HOOK_CODE, self._call_import, begin=_IMPORTS, end=end)
 
     def _load(self, content: bytes) -> None:
         from elftools.elf.elffile import ELFFile

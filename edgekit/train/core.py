@@ -75,7 +75,8 @@ def _batches(examples: Examples, schedule: Schedule, first_epoch: int) -> tuple[
     """An epoch's order depends on its number alone, so a resumed run sees what an unbroken one would."""
     import tensorflow as tf
 
-    arrays, count = [tf.constant(array) for array in examples.arrays()], len(examples.y)
+    arrays = [tf.constant(array) for array in examples.arrays()]
+    count = len(examples.y)
 
     def epoch(number: Any) -> Any:
         order = tf.argsort(tf.random.stateless_uniform([count], tf.stack([tf.cast(schedule.seed, tf.int64), number])))
@@ -90,13 +91,17 @@ class _Progress:
     """The history and the best weights so far, saved with the optimizer's state after every epoch."""
 
     def __init__(self, name: str, model: Any, schedule: Schedule, file: Path | None) -> None:
-        self.name, self.model, self.schedule, self.file = name, model, schedule, file
+        self.name = name
+        self.model = model
+        self.schedule = schedule
+        self.file = file
         self.history: History = {"loss": [], "val_loss": []}
         self.best = model.get_weights()
         self.state = [*model.variables, *model.optimizer.variables]
         if file and file.exists():
             with np.load(file) as saved:
-                self.history, arrays = json.loads(str(saved["history"])), [saved[n] for n in saved.files[1:]]
+                self.history = json.loads(str(saved["history"]))
+                arrays = [saved[n] for n in saved.files[1:]]
             for variable, array in zip(self.state, arrays, strict=False):
                 variable.assign(array)
             self.best = arrays[len(self.state) :]
@@ -154,9 +159,8 @@ def fit(
     strategy = tf.distribute.MirroredStrategy(devices) if len(devices) > 1 else tf.distribute.get_strategy()
     rate: Any = schedule.learning_rate
     if schedule.anneal:
-        rate = keras.optimizers.schedules.CosineDecay(
-            rate, schedule.epochs * math.ceil(len(train.y) / schedule.batch_size)
-        )
+        total_steps = schedule.epochs * math.ceil(len(train.y) / schedule.batch_size)
+        rate = keras.optimizers.schedules.CosineDecay(rate, total_steps)
     keras.utils.set_random_seed(schedule.seed)
     keras.config.set_dtype_policy("mixed_float16" if mixed or set(devices) & set(gpus) else "float32")
     try:

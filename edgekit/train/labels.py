@@ -18,21 +18,21 @@ _CALM = re.compile(r"calm|relax|rest|baseline|neutral|normal|^(low|off|n|none|ne
 _STRESS = re.compile(r"stress|tense|anxi|panic|arous|abnormal|^(high|on|y|yes|positive)$")
 
 
-def _words(label: Label) -> str:
+def _normalized(label: Label) -> str:
     return re.sub(r"[\W_]+", " ", str(label).casefold()).strip()
 
 
 def _is_attack(label: str) -> bool:
     if not isinstance(plain_label(label), str):
         return True  # any number but the harmless one
-    return bool(_ATTACK.search(_words(label))) and not _NEGATION.match(_words(label))
+    return bool(_ATTACK.search(_normalized(label))) and not _NEGATION.match(_normalized(label))
 
 
 def check_attacks(labels: Collection[str], benign: Collection[str], told: bool) -> None:
     """Every label outside `benign` will be trained as an attack. Unless the user has `told` which are harmless,
     each must read as one, or be the only other label."""
     others = [label for label, at in zip(labels, match_labels(list(labels), list(benign)), strict=True) if at < 0]
-    doubtful = [label for label in others if _HARMLESS.search(_words(label)) and not _is_attack(label)]
+    doubtful = [label for label in others if _HARMLESS.search(_normalized(label)) and not _is_attack(label)]
     if not told and len(set(map(plain_label, others))) > 1:
         doubtful = [label for label in others if not _is_attack(label)]
     if doubtful:
@@ -44,9 +44,11 @@ def check_attacks(labels: Collection[str], benign: Collection[str], told: bool) 
 
 def _stress_level(label: str) -> int:
     """1 for stress, -1 for calm and 0 for a word that does not tell."""
-    if _NEGATION.match(_words(label)):
+    if _NEGATION.match(_normalized(label)):
         return -1
-    return 1 if _STRESS.search(_words(label)) else -1 if _CALM.search(_words(label)) else 0
+    if _STRESS.search(_normalized(label)):
+        return 1
+    return -1 if _CALM.search(_normalized(label)) else 0
 
 
 def calm_then_stress(labels: list[str], stress: str) -> tuple[Label, ...]:

@@ -1,4 +1,4 @@
-"""Write a trained pipeline, with its report and the evidence that converting it needs, as a run folder."""
+"""Write a trained pipeline, with its report and the samples that converting it needs, as a run folder."""
 
 import json
 from collections.abc import Callable, Sequence
@@ -16,37 +16,11 @@ from edgekit.report import training
 from edgekit.report.charts import Chart
 from edgekit.report.metrics import scores
 from edgekit.report.tables import Section
+from edgekit.train.splitting import Part, Splits
 
 _CALIBRATION_SAMPLES = 300
 _CALIBRATION_VALUES = 200_000  # small samples come in greater number, for fine-tuning
 _CHECK_SAMPLES = 20_000
-_ROWS_AT_ONCE = 100_000
-
-
-@dataclass(frozen=True)
-class Part:
-    """Raw, flat samples and their class indices."""
-
-    x: np.ndarray
-    y: np.ndarray
-    families: np.ndarray | None = None  # of str objects
-
-    def take(self, rows: Any) -> "Part":
-        return Part(self.x[rows], self.y[rows], None if self.families is None else self.families[rows])
-
-    def draw(self, most: int) -> "Part":
-        return self.take(np.sort(np.random.default_rng(0).permutation(len(self.y))[:most]))
-
-    def pieces(self) -> list[np.ndarray]:
-        """Of `x`, small enough that the frameworks' copies of one do not matter."""
-        return np.array_split(self.x, 1 + len(self.x) // _ROWS_AT_ONCE)
-
-
-@dataclass(frozen=True)
-class Splits:
-    train: Part
-    validation: Part
-    test: Part
 
 
 @dataclass(frozen=True)
@@ -63,9 +37,8 @@ class Trained:
     vote: Vote = field(default_factory=Vote)
 
     def outputs(self, part: Part) -> np.ndarray:
-        return self.vote.shares(
-            [np.concatenate([m.trace(rows, self.schema).outputs for rows in part.pieces()]) for m in self.members]
-        )
+        outputs = [[member.trace(rows, self.schema).outputs for rows in part.pieces()] for member in self.members]
+        return self.vote.shares([np.concatenate(pieces) for pieces in outputs])
 
     def score(self, part: Part) -> dict[str, Any]:
         return scores(self.task, self.outputs(part), part.y)
@@ -103,7 +76,7 @@ def write_pipeline(
     CheckData(calibration.x, check.x, check.y if labelled else None, traces, families).save(folder / DATA_FILE)
     if labelled:
         np.savez_compressed(folder / "test.npz", x=splits.test.x.reshape(-1, *schema.shapes[0]), y=splits.test.y)
-    stored = (_store(m, schema.width, folder, f"_{i}" * (len(members) > 1)) for i, m in enumerate(members))
+    stored = (_store(m, schema.width, folder, f"_{i}" if len(members) > 1 else "") for i, m in enumerate(members))
     return StoredPipeline(schema, trained.task, tuple(stored), trained.vote, check_data, check_groups)
 
 

@@ -47,8 +47,8 @@ def test_threads_with_different_inputs_get_their_own_answers(stress, x, engine):
     with ThreadPoolExecutor(6) as pool:
         for _ in range(10):
             singles = pool.map(lambda share: np.array([model(sample) for sample in share]), shares)
-            for found, own in zip([*singles, *pool.map(model, shares)], expected * 2, strict=True):
-                np.testing.assert_array_equal(found, own)
+            for found, wanted in zip([*singles, *pool.map(model, shares)], expected * 2, strict=True):
+                np.testing.assert_array_equal(found, wanted)
 
 
 def test_a_batch_shared_among_threads_is_the_same(stress):

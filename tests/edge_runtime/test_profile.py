@@ -46,7 +46,7 @@ def test_budgets_and_baselines_set_the_exit_status(cli, profiled, tmp_path, monk
     assert "p50 is" in cli("profile", bundle, "--max-latency", "1ns", status=1).stderr
     assert "such as 2ms" in cli("profile", bundle, "--max-latency", "2", status=2).stderr
     for factor, status in [(0.9, 0), (0.8, 1)]:
-        (tmp_path / "old.json").write_text(json.dumps([own | {"p50_us": own["p50_us"] * factor} for own in results]))
+        (tmp_path / "old.json").write_text(json.dumps([old | {"p50_us": old["p50_us"] * factor} for old in results]))
         cli("profile", bundle, "--baseline", tmp_path / "old.json", status=status)
     (tmp_path / "old.json").write_text("[]")
     assert "not in the baseline" in cli("profile", bundle, "--baseline", tmp_path / "old.json", status=1).stderr

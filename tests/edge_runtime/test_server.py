@@ -70,7 +70,7 @@ def test_other_addresses_need_a_token_and_other_host_names_are_refused(flows):
     assert client(flows[0]).get("/health", headers={"Host": "rebound.example"}).status_code == 400
     guarded = client(flows[0], host="0.0.0.0", token="s3cret", names=["pi.example"])
     assert [
-        guarded.get("/", **own).status_code for own in ({}, {"auth": ("", "wrong")}, {"auth": ("me", "s3cret")})
+        guarded.get("/", **auth).status_code for auth in ({}, {"auth": ("", "wrong")}, {"auth": ("me", "s3cret")})
     ] == [401, 401, 200]
     for host, status in [("pi.example:8000", 200), ("rebound.example", 400)]:
         assert guarded.get("/health", headers={"Host": host, "Authorization": "Bearer s3cret"}).status_code == status

@@ -14,6 +14,7 @@ from edgekit.convert import convert
 from edgekit.formats.run_folder import RUN
 from edgekit.train.mpox import backbones, duplicates, photos
 from edgekit.train.options import MpoxOptions
+from edgekit.train.splitting import FOLDS
 
 SMALL = MpoxOptions(members="mobilenet", alpha=0.25, size=32, per_class=24, epochs=8)
 COLOURS = {"blue": (200, 60, 60), "green": (60, 200, 60), "red": (60, 60, 200)}
@@ -48,9 +49,11 @@ def test_edited_copies_are_duplicates_and_other_pictures_are_not(rng):
 def test_a_photograph_stays_on_one_side_and_each_is_tested_once(folder):
     read, tested = photos.read_photos(folder, SMALL), []
     assert [{read.names[i] for i in pair} for pair in read.conflicts] == [{"green/0.png", "red/mistake.png"}]
-    for fold in range(photos.FOLDS):
+    for fold in range(FOLDS):
         division = photos.divide(read, replace(SMALL, fold=fold))
-        parts = [{read.names[i].replace("again.JPG", "0.png") for i in own[:, 0]} for own in vars(division).values()]
+        parts = [
+            {read.names[i].replace("again.JPG", "0.png") for i in items[:, 0]} for items in vars(division).values()
+        ]
         assert sum(map(len, parts)) == len(set.union(*parts)) == 35 and not division.test[:, 1].any()
         assert np.bincount(read.labels(division.train)).tolist() == [24] * 3
         tested += parts[2]

@@ -33,7 +33,7 @@ def test_windows_cross_no_gap_and_by_default_no_split(tmp_path, protocol):
     recording = recordings.read_recording(tmp_path / "a.csv", "label", 5)
     splits, seen = recordings.split(recording, table.label.to_numpy(), StressOptions(window=5, protocol=protocol))
     rows = [part.x.reshape(-1, 5, 10)[:, :, 0] for part in (splits.train, splits.validation, splits.test)]
-    assert all((np.diff(own) == 1).all() for own in rows) and set(seen[:, 0]) == set(rows[0].ravel())
+    assert all((np.diff(part) == 1).all() for part in rows) and set(seen[:, 0]) == set(rows[0].ravel())
     assert bool(set(rows[0].ravel()) & {*rows[1].ravel(), *rows[2].ravel()}) == (protocol == "paper")
 
 
@@ -84,8 +84,8 @@ def test_all_five_train_and_the_best_ranked_signals_are_kept(cli, tmp_path):
 
 def test_a_newcomer_gets_their_own_trees_only_with_labels(cli, stress, tmp_path):
     table = simulation.simulate_user(99, 1500)
-    for name, own in [("with", table), ("without", table.drop(columns="label"))]:
-        own.to_csv(tmp_path / f"{name}.csv", index=False)
+    for name, frame in [("with", table), ("without", table.drop(columns="label"))]:
+        frame.to_csv(tmp_path / f"{name}.csv", index=False)
         cli("train", "stress", tmp_path / f"{name}.csv", "--from", stress.run.parents[1], "-o", tmp_path / name)
         assert bool(RUN.open(tmp_path / name).record.pipeline.members[0].trees) == (name == "with")
     cli("convert", tmp_path / "without", "-o", tmp_path / "b", "--precision", "float32")
@@ -215,10 +215,10 @@ def test_a_superlink_gives_the_in_process_weights_and_outlives_a_client(tmp_path
 
     assert "1 of 3 clients did not answer" in (tmp_path / "run.log").read_text()
     for theirs, ours in zip(
-        *(server.Global.read(tmp_path / name).weights for name in ("global", "local")), strict=True
+        *(server.GlobalModel.read(tmp_path / name).weights for name in ("global", "local")), strict=True
     ):
         np.testing.assert_allclose(theirs, ours, atol=1e-6)
-    first = server.Global.read(tmp_path / "local").agreement.network().get_weights()[0]
-    assert np.abs(server.Global.read(tmp_path / "global").weights[0] - first).max() > 1e-4
+    first = server.GlobalModel.read(tmp_path / "local").agreement.network().get_weights()[0]
+    assert np.abs(server.GlobalModel.read(tmp_path / "global").weights[0] - first).max() > 1e-4
     assert list(json.loads((tmp_path / "global/metrics.json").read_text())["users"]) == ["simulated1", "simulated2"]
     assert RUN.open(tmp_path / "mine1").record.pipeline.members[0].trees

@@ -14,17 +14,18 @@ from edgekit.formats.run_folder import RUN
 from edgekit.importers.chain import Chain
 from edgekit.inputs.schema import Schema, Task
 from edgekit.report.metrics import curves, scores, wilson
-from edgekit.train import core, runs
+from edgekit.train import core, runs, splitting
 from edgekit.train.intrusion.flows import BENIGN, Flows
 from edgekit.train.options import DetectorOptions
-from edgekit.train.runs import Part, Splits, Trained
+from edgekit.train.runs import Trained
+from edgekit.train.splitting import Part, Side, Splits
 
 CLASSES = (BENIGN, "malicious")
-TRAIN, VALIDATION, TEST = range(3)
 _VALIDATION_SHARE = 0.15
 _SMALL_DATA_RATE = 2e-3
 _MIN_STEPS = 4000
 _MAX_EPOCHS = 150
+_PATIENCE = 5
 
 
 @dataclass(frozen=True)
@@ -67,20 +68,18 @@ def without_repeats(flows: Flows) -> Flows:
 
 
 def sides(flows: Flows, test_share: float, options: DetectorOptions) -> np.ndarray:
-    """TRAIN, VALIDATION or TEST for each row, in proportion within each family.
+    """The Side of each row, in proportion within each family.
 
     Rows with equal features stay together, except under the paper's protocol.
     """
     group = np.arange(len(flows.y)) if options.protocol == "paper" else pd.factorize(flows.fingerprints())[0]
     family = pd.Series(pd.factorize(flows.families)[0]).groupby(group).first()
-    lots = pd.Series(np.random.default_rng(options.seed).random(len(family))).groupby(family.to_numpy())
-    place = (lots.rank() - 0.5) / lots.transform("size")
-    return np.digitize(place, [1 - test_share - _VALIDATION_SHARE, 1 - test_share])[group]
+    return splitting.by_share(family.to_numpy(), options.seed, _VALIDATION_SHARE, test_share)[group]
 
 
-def split(x: np.ndarray, flows: Flows, side: np.ndarray) -> Splits:
+def split(x: np.ndarray, flows: Flows, row_sides: np.ndarray) -> Splits:
     whole = Part(x, flows.y, flows.families)
-    parts = [whole.take(side == own) for own in (TRAIN, VALIDATION, TEST)]
+    parts = [whole.take(row_sides == side) for side in Side]
     if any(len(np.unique(part.y)) < 2 for part in parts):
         raise InputError(
             "too few different flows: the training, validation and test parts each need harmless flows and attacks"
@@ -102,12 +101,15 @@ def repairs(rows: np.ndarray, fill: str) -> list[Any]:
 def schedule(paper: Paper, rows: int, options: DetectorOptions) -> core.Schedule:
     """The paper's settings at the paper's size. With under a tenth of its rows they stop long before the loss
     does, so batches shrink, the rate rises and is annealed, and the epochs add up to enough steps."""
-    small = rows < paper.rows / 10
-    batch = options.batch_size or (min(paper.batch_size, 128) if small else paper.batch_size)
+    if rows >= paper.rows / 10:
+        epochs = options.epochs or paper.epochs
+        batch = options.batch_size or paper.batch_size
+        return core.Schedule(epochs, batch, options.learning_rate or paper.learning_rate, _PATIENCE, options.seed)
+    batch = options.batch_size or min(paper.batch_size, 128)
     enough = min(math.ceil(_MIN_STEPS / math.ceil(rows / batch)), _MAX_EPOCHS)
-    epochs = options.epochs or max(paper.epochs, enough * small)
-    rate = options.learning_rate or (_SMALL_DATA_RATE if small else paper.learning_rate)
-    return core.Schedule(epochs, batch, rate, max(5, epochs // 2 * small), options.seed, anneal=small)
+    epochs = options.epochs or max(paper.epochs, enough)
+    rate = options.learning_rate or _SMALL_DATA_RATE
+    return core.Schedule(epochs, batch, rate, max(_PATIENCE, epochs // 2), options.seed, anneal=True)
 
 
 def threshold_for(harmless: np.ndarray, max_fpr: float) -> float:
@@ -130,31 +132,31 @@ def _metrics(task: Task, outputs: np.ndarray, data: Prepared) -> dict[str, Any]:
         sets = {"known": ~unknown, "unknown": unknown | (test.y == 0)}
         metrics["test_sets"] = {name: scores(task, outputs[rows], test.y[rows]) for name, rows in sets.items()}
         metrics["test_sets"]["all"] = metrics["test"]
-        alarms, recall, _ = curves(outputs[sets["unknown"], -1], test.y[sets["unknown"]] == 1)
-        metrics["unknown_recall_at_2_percent_fpr"] = float(recall[alarms <= 0.02].max(initial=0))
-    found = pd.Series(task.decide(outputs)[test.y == 1]).groupby(test.families[test.y == 1])
+        fpr, recall, _ = curves(outputs[sets["unknown"], -1], test.y[sets["unknown"]] == 1)
+        metrics["unknown_recall_at_2_percent_fpr"] = float(recall[fpr <= 0.02].max(initial=0))
+    by_family = pd.Series(task.decide(outputs)[test.y == 1]).groupby(test.families[test.y == 1])
     metrics["families"] = {
-        name: {"samples": len(own), "detected": float(own.mean()), "unknown": name in data.unknown}
-        for name, own in found
+        name: {"samples": len(detected), "detected": float(detected.mean()), "unknown": name in data.unknown}
+        for name, detected in by_family
     }
     return metrics
 
 
-def finished(original: Chain, data: Prepared, options: DetectorOptions, history: Any = None) -> Detector:
+def _detector(source: Chain, data: Prepared, options: DetectorOptions, history: core.History | None = None) -> Detector:
     """Choose the threshold on validation data, then look at the test set."""
-    kind, shape = ("probabilities", (2,)) if original.network is None else ("sigmoid", (1,))
-    negatives = tuple(dict.fromkeys([BENIGN, "0", *options.harmless]))
-    task = Task(kind, (shape,), CLASSES, max_fpr=options.max_fpr, negatives=negatives)  # type: ignore[arg-type]
-    trained, validation = Trained(data.schema, task, [original]), data.splits.validation
+    task = Task("probabilities", ((2,),), CLASSES) if source.network is None else Task("sigmoid", ((1,),), CLASSES)
+    task = replace(task, max_fpr=options.max_fpr, negatives=tuple(dict.fromkeys([BENIGN, "0", *options.harmless])))
+    trained = Trained(data.schema, task, [source])
+    validation = data.splits.validation
     outputs = trained.outputs(validation)
     if options.max_fpr is not None:
         task = replace(task, threshold=threshold_for(outputs[validation.y == 0, -1], options.max_fpr))
     checked = scores(task, outputs, validation.y)
     metrics = _metrics(task, trained.outputs(data.splits.test), data) | {"validation": checked, "history": history}
-    notes = ["Under the paper's protocol: duplicates and other shortcuts can reach the test set."] * (
-        options.protocol == "paper"
-    )
-    metrics |= {"protocol": options.protocol, "notes": [*notes, *data.notes]}
+    notes = list(data.notes)
+    if options.protocol == "paper":
+        notes.insert(0, "Under the paper's protocol: duplicates and other shortcuts can reach the test set.")
+    metrics |= {"protocol": options.protocol, "notes": notes}
     return Detector(replace(trained, task=task), data, checked["roc_auc"], metrics)
 
 
@@ -165,7 +167,7 @@ def train_network(
     train, validation = data.examples(data.splits.train), data.examples(data.splits.validation)
     plan = schedule(paper, len(train.y), options)
     model, history = core.fit(name, lambda: build(train.x.shape[1]), train, validation, plan, checkpoints)
-    return finished(Chain(data.front, model, coded=True), data, options, history)
+    return _detector(Chain(data.front, model, coded=True), data, options, history)
 
 
 def train_xgboost(data: Prepared, options: DetectorOptions) -> Detector:
@@ -180,17 +182,18 @@ def train_xgboost(data: Prepared, options: DetectorOptions) -> Detector:
         sample_weight_eval_set=[validation.weights],
         verbose=False,
     )
-    return finished(Chain(head=[*data.front, model], coded=True), data, options)
+    return _detector(Chain(head=[*data.front, model], coded=True), data, options)
 
 
 def write(output: Path, recipe: runs.Recipe, detectors: dict[str, Detector], main: str) -> dict[str, Any]:
-    """The run folder converts as `main`. With several detectors, each also has its own under models/."""
+    """The run folder converts as `main`. With several detectors, each also has its detector under models/."""
     metrics = {"model": main} | detectors[main].metrics
     with RUN.create(output) as stage:
         if len(detectors) > 1:
-            metrics["models"] = {name: own.metrics for name, own in detectors.items()}
+            metrics["models"] = {name: detector.metrics for name, detector in detectors.items()}
             metrics["notes"] = [f"This run converts as the {main} model; the others are in models/.", *metrics["notes"]]
-            for name, own in detectors.items():
-                runs.write_run(stage / "models" / name, name, recipe, own.metrics, own.trained, own.data.splits)
+            for name, detector in detectors.items():
+                folder = stage / "models" / name
+                runs.write_run(folder, name, recipe, detector.metrics, detector.trained, detector.data.splits)
         runs.write_run(stage, output.name, recipe, metrics, detectors[main].trained, detectors[main].data.splits)
     return metrics

@@ -15,7 +15,8 @@ def _classifier(name: str, features: int, layers: list[Any]) -> Any:
 
 def _base(features: int) -> Any:
     keras = import_keras()
-    k, layers = keras.layers, []
+    k = keras.layers
+    layers = []
     for _ in range(2):
         conv = k.Conv1D(64, 24, padding="same", activation="relu")
         layers += [conv, k.LayerNormalization(), k.MaxPooling1D(2, padding="same"), k.SpatialDropout1D(0.05)]
@@ -28,13 +29,14 @@ def ids_cnn(features: int) -> Any:
 
 def ids_transfer(source: Any) -> Any:
     """A new head on a frozen copy of the source model's base."""
-    k, features = import_keras().layers, source.input_shape[1]
+    k = import_keras().layers
+    features = source.input_shape[1]
     base = _base(features)
     base.set_weights(source.get_layer(BASE).get_weights())
     base.trainable = False
-    head = [
-        layer for n, rate in ((512, 0.4), (256, 0.3), (128, 0.2)) for layer in (k.Dense(n, "relu"), k.Dropout(rate))
-    ]
+    head = []
+    for units, rate in ((512, 0.4), (256, 0.3), (128, 0.2)):
+        head += [k.Dense(units, "relu"), k.Dropout(rate)]
     return _classifier("ids_transfer", features, [base, *head])
 
 

@@ -17,12 +17,13 @@ from edgekit.train.intrusion.detectors import Paper, Prepared
 from edgekit.train.intrusion.flows import read_flows, shared_numeric_columns
 from edgekit.train.intrusion.report import TRIFUSION
 from edgekit.train.options import TrifusionOptions
-from edgekit.train.runs import Part
+from edgekit.train.splitting import Part, Side
 
 MODELS = ("trifusion", "fnn", "cnn", "lstm", "xgboost")
 _PAPER = Paper(rows=2_200_000, epochs=25, batch_size=512, learning_rate=1e-3)
 _REDUNDANT = 0.95  # correlation between two features
 _MOSTLY_EMPTY = 0.25
+_TEST_SHARE = 0.2
 
 
 def select(train: Part, count: int) -> list[int]:
@@ -49,9 +50,9 @@ def prepare(paths: Sequence[Path], options: TrifusionOptions) -> Prepared:
     empty = np.isnan(flows.x)
     flows = flows.without(empty[:, empty.mean(axis=0) < _MOSTLY_EMPTY].any(axis=1), "incomplete")
     flows = flows if options.protocol == "paper" else detectors.without_repeats(flows)
-    side = detectors.sides(flows, 0.2, options)
-    chosen = select(Part(flows.x, flows.y).take(side == detectors.TRAIN), options.features)
-    splits = detectors.split(flows.x[:, chosen], flows, side)
+    sides = detectors.sides(flows, _TEST_SHARE, options)
+    chosen = select(Part(flows.x, flows.y).take(sides == Side.TRAIN), options.features)
+    splits = detectors.split(flows.x[:, chosen], flows, sides)
     signed_log = [] if options.protocol == "paper" else [FunctionTransformer(np.arcsinh)]
     front = make_pipeline(*detectors.repairs(splits.train.x, "median"), *signed_log, MinMaxScaler()).fit(splits.train.x)
     columns = tuple(Column(flows.names[at]) for at in chosen)
@@ -61,13 +62,14 @@ def prepare(paths: Sequence[Path], options: TrifusionOptions) -> Prepared:
 
 def train(paths: Sequence[Path], output: Path, options: TrifusionOptions) -> dict[str, Any]:
     RUN.check_replaceable(output)
-    data, found = prepare(paths, options), {}
+    data = prepare(paths, options)
+    results = {}
     with core.checkpoints_for(output) as checkpoints:
         for name in MODELS if options.model == "all" else [options.model]:
             if name == "xgboost":
                 # Trees need the repairs and no scaling, and so stay clear of the logarithm's last bit.
-                found[name] = detectors.train_xgboost(replace(data, front=data.front[:2]), options)
+                results[name] = detectors.train_xgboost(replace(data, front=data.front[:2]), options)
             else:
                 build = functools.partial(models.trifusion_family, name)
-                found[name] = detectors.train_network(name, build, _PAPER, data, options, checkpoints)
-        return detectors.write(output, TRIFUSION, found, next(iter(found)))
+                results[name] = detectors.train_network(name, build, _PAPER, data, options, checkpoints)
+        return detectors.write(output, TRIFUSION, results, next(iter(results)))

@@ -13,14 +13,17 @@ def augmented(pixels: np.ndarray, copy: int) -> np.ndarray:
     """Copy 0 is the image itself. Every other depends only on the image and its number."""
     if not copy:
         return pixels
-    cv2, generator = opencv(), np.random.default_rng([zlib.crc32(pixels.tobytes()), copy])
-    uniform, (height, width, _) = generator.uniform, pixels.shape
+    cv2 = opencv()
+    generator = np.random.default_rng([zlib.crc32(pixels.tobytes()), copy])
+    uniform = generator.uniform
+    height, width, _ = pixels.shape
     flipped = pixels[:: -1 if uniform() < 0.25 else 1, :: -1 if uniform() < 0.5 else 1]
     warp = cv2.getRotationMatrix2D((width / 2, height / 2), uniform(-20, 20), uniform(1, 1.25))
     warp[:, 2] += uniform(-0.06, 0.06, 2) * (width, height)
     moved = cv2.warpAffine(flipped, warp, (width, height), flags=cv2.INTER_CUBIC, borderMode=cv2.BORDER_REFLECT)
 
-    hue, saturation, contrast, brightness = uniform(-0.1, 0.1), *uniform(0.85, 1.15, 3)
+    hue = uniform(-0.1, 0.1)
+    saturation, contrast, brightness = uniform(0.85, 1.15, 3)
     turn = np.eye(3)
     turn[1:, 1:] = saturation * np.array([[np.cos(hue), -np.sin(hue)], [np.sin(hue), np.cos(hue)]])
     colours = contrast * np.linalg.inv(_TO_YIQ) @ turn @ _TO_YIQ

@@ -43,7 +43,8 @@ def sources(names: Sequence[str], given: Sequence[str]) -> dict[str, str]:
         if equals and _plain(member) in _APPLICATIONS:
             takers = [name for name in names if name == _plain(member)]
         else:
-            source, everyone = text, len(chosen) == 1 or text in (RANDOM, IMAGENET)
+            source = text
+            everyone = len(chosen) == 1 or text in (RANDOM, IMAGENET)
             takers = [name for name in chosen if everyone or name in _plain(Path(text).name)]
         if not takers:
             raise EdgekitError(f"--weights {text} is for none of {listing(chosen)}; write it as MEMBER=SOURCE")
@@ -52,7 +53,8 @@ def sources(names: Sequence[str], given: Sequence[str]) -> dict[str, str]:
 
 
 def _from_keras(name: str, source: str, shape: tuple[int, ...], alpha: float) -> tuple[Any, Any, Any]:
-    keras, width = import_keras(), {"alpha": alpha} if name == "mobilenet" else {}
+    keras = import_keras()
+    width = {"alpha": alpha} if name == "mobilenet" else {}
     weights = None if source == RANDOM else source
     network = getattr(keras.applications, _APPLICATIONS[name])(
         include_top=False, weights=weights, input_shape=shape, **width
@@ -83,9 +85,19 @@ def _stages(network: Any) -> list[Any]:
     return list((found | {network.output.shape[1]: network.output}).values())
 
 
+def _remedy(name: str, source: str, preset: bool) -> str:
+    if not preset and source != IMAGENET:
+        return "check the file and --alpha" if name == "mobilenet" else "check the file"
+    remedy = f"pass Keras' 'no top' file as --weights {name}=FILE"
+    if not preset and name in _PRESETS:
+        remedy += f", or the preset --weights {_PRESETS[name]}"
+    return remedy
+
+
 def backbone(name: str, source: str, options: MpoxOptions) -> Any:
     """From pixels to pooled features."""
-    keras, shape = import_keras(), (options.size, options.size, 3)
+    keras = import_keras()
+    shape = (options.size, options.size, 3)
     preset = "://" in source or Path(source).is_dir()
     if not preset and source not in (RANDOM, IMAGENET) and not Path(source).is_file():
         raise EdgekitError(f"the weights {source} do not exist; a keras-hub preset starts with hf:// or kaggle://")
@@ -95,12 +107,11 @@ def backbone(name: str, source: str, options: MpoxOptions) -> Any:
     except ImportError:
         raise
     except Exception as error:  # Keras raises a bare Exception for a failed download
-        remedy = "check the file" + " and --alpha" * (name == "mobilenet")
-        if preset or source == IMAGENET:
-            remedy = f"pass Keras' 'no top' file as --weights {name}=FILE"
-            remedy += f", or the preset --weights {_PRESETS[name]}" if name in _PRESETS and not preset else ""
+        remedy = _remedy(name, source, preset)
         raise EdgekitError(f"{name} cannot be built with the weights {source!r}: {gist(error)}\n{remedy}") from None
-    pixels, stages = keras.Input(shape), _stages(network)[-options.stages :]
+    pixels = keras.Input(shape)
+    stages = _stages(network)[-options.stages :]
     maps = keras.tree.flatten(keras.Model(network.input, stages)(keras.layers.Rescaling(scale, offset)(pixels)))
     pooled = [keras.layers.GlobalAveragePooling2D()(x) for x in maps]
-    return keras.Model(pixels, keras.layers.Concatenate()(pooled) if pooled[1:] else pooled[0], name=f"{name}_features")
+    features = keras.layers.Concatenate()(pooled) if len(pooled) > 1 else pooled[0]
+    return keras.Model(pixels, features, name=f"{name}_features")

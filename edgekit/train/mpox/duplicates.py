@@ -23,15 +23,15 @@ def _alike_as_a_whole(greys: list[np.ndarray]) -> Iterator[Pair]:
     small -= small.mean(axis=(1, 2), keepdims=True)
     small /= np.linalg.norm(small, axis=(1, 2), keepdims=True) + 1e-6
     plain, mirrored = small.reshape(len(small), -1), small[:, :, ::-1].reshape(len(small), -1)
-    for a, own in enumerate(plain):
-        likeness = np.maximum(plain[:a] @ own, mirrored[:a] @ own)
+    for a, thumbnail in enumerate(plain):
+        likeness = np.maximum(plain[:a] @ thumbnail, mirrored[:a] @ thumbnail)
         yield from ((b, a) for b in np.flatnonzero(likeness > _MIN_THUMBNAIL_CORRELATION).tolist())
 
 
-def _overlaid(first: np.ndarray, second: np.ndarray, points: np.ndarray, theirs: np.ndarray) -> bool:
+def _overlaid(first: np.ndarray, second: np.ndarray, points: np.ndarray, matches: np.ndarray) -> bool:
     """Whether the detail of the two agrees once the matched points coincide. A shared watermark is not enough."""
     cv2 = opencv()
-    warp, inliers = cv2.estimateAffine2D(points, theirs, ransacReprojThreshold=3)
+    warp, inliers = cv2.estimateAffine2D(points, matches, ransacReprojThreshold=3)
     if warp is None or inliers.sum() < _MIN_MATCHES or not 1 / 16 < np.linalg.det(warp[:, :2]) < 16:
         return False
     moved, covered = (cv2.warpAffine(x, warp, second.shape[::-1]) for x in (first, np.ones_like(first)))
@@ -53,19 +53,19 @@ def _alike_in_part(greys: list[np.ndarray]) -> Iterator[Pair]:
         places = np.array([point.pt for point in found], np.float32).reshape(-1, 2)
         return places, descriptors if found else np.empty((0, 128), np.float32)
 
-    own = [keypoints(grey) for grey in greys]
-    places, descriptors = (np.concatenate(part) for part in zip(*own, strict=True))
+    per_image = [keypoints(grey) for grey in greys]
+    places, descriptors = (np.concatenate(part) for part in zip(*per_image, strict=True))
     if len(places) < 2 * _NEIGHBOURS:
         return
-    owners = np.repeat(np.arange(len(greys)), [len(points) for points, _ in own])
+    owners = np.repeat(np.arange(len(greys)), [len(points) for points, _ in per_image])
     cv2.setRNGSeed(0)
     index = cv2.flann_Index(descriptors, {"algorithm": 1, "trees": 4})
     for a, grey in enumerate(greys):
         mirrored = cv2.flip(grey, 1)
-        for view, (points, wanted) in ((grey, own[a]), (mirrored, keypoints(mirrored))):
+        for view, (points, queries) in ((grey, per_image[a]), (mirrored, keypoints(mirrored))):
             if not len(points):
                 continue
-            nearest, distances = index.knnSearch(wanted, 2 * _NEIGHBOURS, params={"checks": 32})
+            nearest, distances = index.knnSearch(queries, 2 * _NEIGHBOURS, params={"checks": 32})
             rows, ranks = np.nonzero((distances < 0.6 * distances[:, -1:]) & (owners[nearest] != a))
             matched = nearest[rows, ranks]
             for b, count in Counter(owners[matched].tolist()).most_common(2 * _NEIGHBOURS):

@@ -1,4 +1,4 @@
-"""A frozen backbone sees each image once. Its features are kept on disk until the run is written."""
+"""Compute a frozen backbone's features once for each image, and keep them on disk until the run is written."""
 
 import hashlib
 import logging
@@ -24,18 +24,18 @@ def _digest(*parts: Any) -> str:
 
 
 def features(backbone: Any, photos: Photos, items: Items, cache: Path) -> np.ndarray:
-    file = (
-        cache
-        / f"{_digest(photos.pixels, photos.schema.clahe or 0, backbone.output.shape[1], *backbone.get_weights())}.npz"
-    )
+    key = _digest(photos.pixels, photos.schema.clahe or 0, backbone.output.shape[1], *backbone.get_weights())
+    file = cache / f"{key}.npz"
     known: dict[tuple[int, ...], np.ndarray] = {}
     if file.exists():
         with np.load(file) as saved:
             known = dict(zip(map(tuple, saved["items"].tolist()), saved["features"], strict=True))
     wanted = list(map(tuple, items.tolist()))
-    missing, saved_at = [item for item in wanted if item not in known], time.monotonic()
+    missing = [item for item in wanted if item not in known]
+    saved_at = time.monotonic()
     for start in range(0, len(missing), _BATCH):
-        batch, last = missing[start : start + _BATCH], start + _BATCH >= len(missing)
+        batch = missing[start : start + _BATCH]
+        last = start + _BATCH >= len(missing)
         known.update(zip(batch, backbone.predict_on_batch(photos.prepared(np.array(batch))), strict=True))
         if last or time.monotonic() > saved_at + _SAVE_SECONDS:
             with staged_file(file) as stage, stage.open("wb") as sink:

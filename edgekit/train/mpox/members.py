@@ -14,10 +14,12 @@ from edgekit.train.mpox.features import features
 from edgekit.train.mpox.photos import Division, Photos
 from edgekit.train.options import MpoxOptions
 
-_HEAD_BATCH, _HEAD_RATE = 64, 1e-3
+_HEAD_BATCH = 64
+_HEAD_RATE = 1e-3
 _DECAY = 1500  # of the weights, summed over all steps, so that it does not depend on the amount of data
-_BATCH, _RATE = 32, 5e-5
-_DOUBT = 1e-3  # in a validation label, so that it can be softened too
+_TUNING_BATCH = 32
+_TUNING_RATE = 5e-5
+_SMOOTHING = 1e-3  # of a validation label, so that it can be softened too
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ def _head(width: int, classes: int) -> Any:
     return keras.Sequential([keras.Input((width,)), k.Dropout(0.3), *layers], name="head")
 
 
-def _thawed(network: Any) -> Any:
+def _unfrozen(network: Any) -> Any:
     """Batch statistics stay as they are, since a few hundred photographs would skew them."""
     keras = import_keras()
     copy = keras.models.clone_model(network, recursive=True)
@@ -56,22 +58,25 @@ def train_member(
     temperature: float = 1,
 ) -> Member:
     """`targets` has a row of probabilities for each training item, softened by `temperature`."""
-    keras, classes = import_keras(), len(photos.classes)
-    found = {part: features(backbone, photos, items, checkpoints) for part, items in vars(division).items()}
-    held = (np.eye(classes)[photos.labels(division.validation)] + _DOUBT) ** (1 / temperature)
-    held /= held.sum(axis=1, keepdims=True)
-    mean, deviation = found["train"].mean(axis=0), found["train"].std(axis=0)
-    deviation += (
-        0.01 * np.median(deviation) + 1e-3 * deviation.mean() + 1e-12
-    )  # so that a feature that hardly fires is not blown up
-    scaled = {part: (x - mean) / deviation for part, x in found.items()}
+    keras = import_keras()
+    classes = len(photos.classes)
+    extracted = {part: features(backbone, photos, items, checkpoints) for part, items in vars(division).items()}
+    validation_targets = (np.eye(classes)[photos.labels(division.validation)] + _SMOOTHING) ** (1 / temperature)
+    validation_targets /= validation_targets.sum(axis=1, keepdims=True)
+    mean, deviation = extracted["train"].mean(axis=0), extracted["train"].std(axis=0)
+    # A floor, so that a feature that hardly fires is not blown up.
+    deviation += 0.01 * np.median(deviation) + 1e-3 * deviation.mean() + 1e-12
+    scaled = {part: (x - mean) / deviation for part, x in extracted.items()}
     steps = options.epochs * math.ceil(len(targets) / _HEAD_BATCH)
+    decay = min(_DECAY / steps, 10)
     head, history = core.fit(
         name,
         lambda: _head(len(mean), classes),
         core.Examples.unweighted(scaled["train"], targets),
-        core.Examples.unweighted(scaled["validation"], held),
-        core.Schedule(options.epochs, _HEAD_BATCH, _HEAD_RATE, None, options.seed, True, min(_DECAY / steps, 10)),
+        core.Examples.unweighted(scaled["validation"], validation_targets),
+        core.Schedule(
+            options.epochs, _HEAD_BATCH, _HEAD_RATE, patience=None, seed=options.seed, anneal=True, weight_decay=decay
+        ),
         checkpoints,
     )
     kernel, bias = head.layers[1].get_weights()  # the scaling becomes part of the first layer
@@ -80,10 +85,10 @@ def train_member(
     if options.fine_tune:
         tuned, later = core.fit(
             f"{name}, whole",
-            lambda: _thawed(network),
+            lambda: _unfrozen(network),
             core.Examples.unweighted(photos.prepared(division.train), targets),
-            core.Examples.unweighted(photos.prepared(division.validation), held),
-            core.Schedule(options.fine_tune, _BATCH, _RATE, seed=options.seed, anneal=True),
+            core.Examples.unweighted(photos.prepared(division.validation), validation_targets),
+            core.Schedule(options.fine_tune, _TUNING_BATCH, _TUNING_RATE, seed=options.seed, anneal=True),
             checkpoints,
         )
         network = tuned if min(later["val_loss"]) < history["val_loss"][-1] else network
@@ -91,7 +96,7 @@ def train_member(
     last = network.layers[-1].layers[-1]
     last.set_weights([temperature * array for array in last.get_weights()])
     if network.layers[-1] is head:
-        return Member(network, history, {part: answers(head, [x])[0] for part, x in found.items()})
-    return Member(
-        network, history, {part: answers(network, [photos.prepared(own)])[0] for part, own in vars(division).items()}
-    )
+        outputs = {part: answers(head, [x])[0] for part, x in extracted.items()}
+    else:
+        outputs = {part: answers(network, [photos.prepared(items)])[0] for part, items in vars(division).items()}
+    return Member(network, history, outputs)

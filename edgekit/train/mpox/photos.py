@@ -13,10 +13,10 @@ from edgekit.inputs.schema import Schema
 from edgekit.train.mpox import duplicates
 from edgekit.train.mpox.augmentation import augmented
 from edgekit.train.options import MpoxOptions
-from edgekit.train.runs import Part
+from edgekit.train.splitting import FOLDS, Part, Side, by_fold
 
 log = logging.getLogger(__name__)
-FOLDS = 5
+_VALIDATE_EVERY = 8
 Items = np.ndarray  # rows of (image, copy), where copy 0 is the original
 
 
@@ -32,6 +32,9 @@ class Photos:
     @property
     def conflicts(self) -> list[duplicates.Pair]:
         return [(a, b) for a, b in self.pairs if self.y[a] != self.y[b]]
+
+    def named(self, pairs: list[duplicates.Pair]) -> list[list[str]]:
+        return [[self.names[a], self.names[b]] for a, b in pairs]
 
     def raw(self, items: Items) -> np.ndarray:
         return np.array([augmented(self.pixels[image], copy) for image, copy in items.tolist()])
@@ -75,7 +78,8 @@ def read_photos(folder: Path, options: MpoxOptions) -> Photos:
             f"{folder} needs a folder of images for each of two or more classes; it has {listing(classes.tolist())}"
         )
     log.info(f"Looking for duplicates among {len(kept):,} images of {len(classes)} classes")
-    pixels, names = np.array(list(kept.values())), [file.relative_to(folder).as_posix() for file in kept]
+    pixels = np.array(list(kept.values()))
+    names = [file.relative_to(folder).as_posix() for file in kept]
     return Photos(schema, tuple(classes.tolist()), names, pixels, y, duplicates.find_pairs(pixels))
 
 
@@ -87,23 +91,18 @@ def copies(chosen: np.ndarray, count: int) -> Items:
 
 def _balanced(photos: Photos, chosen: np.ndarray, per_class: int) -> Items:
     count = max(per_class, np.bincount(photos.y[chosen]).max())
-    return np.concatenate([copies(chosen[photos.y[chosen] == own], count) for own in range(len(photos.classes))])
+    return np.concatenate([copies(chosen[photos.y[chosen] == label], count) for label in range(len(photos.classes))])
 
 
-def _parts(y: np.ndarray, options: MpoxOptions) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Positions for training, for validation (an eighth of the rest) and for the test (a fifth)."""
-    order = np.lexsort((np.random.default_rng(options.seed).random(len(y)), y))
-    tested = np.arange(len(y)) % FOLDS == options.fold % FOLDS
-    rest, held = order[~tested], np.zeros((~tested).sum(), bool)
-    for own in np.unique(y):
-        held[np.flatnonzero(y[rest] == own)[::8]] = True
-    return np.sort(rest[~held]), np.sort(rest[held]), np.sort(order[tested])
+def _split(items: np.ndarray, y: np.ndarray, options: MpoxOptions) -> list[np.ndarray]:
+    sides = by_fold(y, options.seed, options.fold, _VALIDATE_EVERY)
+    return [items[sides == side] for side in Side]
 
 
 def divide(photos: Photos, options: MpoxOptions) -> Division:
     """Validation and test images are originals, one for each photograph. One with two labels is left out."""
     if options.protocol == "paper":
-        groups, usable = np.arange(len(photos.y)), np.arange(len(photos.y))
+        groups = usable = np.arange(len(photos.y))
     else:
         groups = duplicates.groups_of(photos.pairs, len(photos.y))
         usable = np.flatnonzero(~np.isin(groups, [groups[a] for a, _ in photos.conflicts]))
@@ -115,7 +114,7 @@ def divide(photos: Photos, options: MpoxOptions) -> Division:
         )
     if options.protocol == "paper":
         items = _balanced(photos, usable, options.per_class)
-        return Division(*(items[rows] for rows in _parts(photos.labels(items), options)))
-    train, validation, test = (firsts[rows] for rows in _parts(photos.y[firsts], options))
+        return Division(*_split(items, photos.labels(items), options))
+    train, validation, test = _split(firsts, photos.y[firsts], options)
     train = usable[np.isin(groups[usable], groups[train])]
     return Division(_balanced(photos, train, options.per_class), copies(validation, 0), copies(test, 0))

@@ -19,6 +19,7 @@ from edgekit.train.mpox.members import Member, train_member
 from edgekit.train.mpox.photos import Division, Photos, divide, read_photos
 from edgekit.train.mpox.report import MPOX
 from edgekit.train.options import MpoxOptions
+from edgekit.train.splitting import Part, Splits
 
 log = logging.getLogger(__name__)
 NOTICE = "A research screening aid, not a diagnosis."
@@ -61,25 +62,27 @@ def distil(
     return train_member("distilled", backbone, photos, division, targets, whole, checkpoints, _TEMPERATURE)
 
 
-def _splits(photos: Photos, division: Division) -> tuple[runs.Splits, str]:
+def _splits(photos: Photos, division: Division) -> tuple[Splits, str]:
     """The gate needs more images than are held back, so augmented copies make up the number."""
     held = division.validation
     extra = np.resize(held, (max(_CHECK_IMAGES - len(held), 0), 2))
     extra[:, 1] += 1 + np.arange(len(extra)) // len(held)
     calibration = np.random.default_rng(0).permutation(division.train)[:_CALIBRATION_IMAGES]
     check = np.concatenate([np.random.default_rng(0).permutation(held)[:_CHECK_IMAGES], extra])
-    test = runs.Part(photos.raw(division.test), photos.labels(division.test))  # as a user would pass them
-    what = "held-back images" + f", {len(extra)} of them augmented copies" * bool(len(extra))
-    return runs.Splits(photos.part(calibration), photos.part(check), test), what
+    test = Part(photos.raw(division.test), photos.labels(division.test))  # as a user would pass them
+    description = "held-back images"
+    if len(extra):
+        description += f", {len(extra)} of them augmented copies"
+    return Splits(photos.part(calibration), photos.part(check), test), description
 
 
 def _notes(photos: Photos, options: MpoxOptions, sources: dict[str, str], voters: int) -> list[str]:
-    ties = {"soft": "", "hard": " A tie goes to the tied class with the highest mean probability."}
     notes = [NOTICE]
     if options.distill != "none":
         notes.append(f"The run converts as the distilled {options.distill}; its teachers are in models/vote.")
     if voters > 1:
-        notes.append(f"The vote is {options.vote}.{ties.get(options.vote, ties['hard'])}")
+        ties = "" if options.vote == "soft" else " A tie goes to the tied class with the highest mean probability."
+        notes.append(f"The vote is {options.vote}.{ties}")
     if untrained := [name for name, source in sources.items() if source == backbones.RANDOM]:
         notes.append(f"Started from random weights: {', '.join(untrained)}.")
     if options.protocol == "paper":
@@ -92,14 +95,16 @@ def _notes(photos: Photos, options: MpoxOptions, sources: dict[str, str], voters
 
 
 def train(folder: Path, output: Path, options: MpoxOptions, weights: Sequence[str] = ()) -> dict[str, Any]:
-    names, student = backbones.member_names(options), [options.distill] * (options.distill != "none")
-    sources = backbones.sources([*names, *student], weights)
+    names = backbones.member_names(options)
+    student = None if options.distill == "none" else options.distill
+    sources = backbones.sources([*names, student] if student else names, weights)
     RUN.check_replaceable(output)
     networks = {name: backbones.backbone(name, source, options) for name, source in sources.items()}
     photos = read_photos(folder, options)
     division = divide(photos, options)
     task = Task("probabilities", ((len(photos.classes),),), photos.classes, notice=NOTICE)
-    truth, (splits, check_data) = photos.labels(division.test), _splits(photos, division)
+    truth = photos.labels(division.test)
+    splits, check_data = _splits(photos, division)
     photographs = min(len(np.unique(division.validation[:, 0])), _CHECK_IMAGES)
 
     with core.checkpoints_for(output) as checkpoints, RUN.create(output) as stage:
@@ -109,7 +114,7 @@ def train(folder: Path, output: Path, options: MpoxOptions, weights: Sequence[st
         outputs = {name: member.outputs["test"] for name, member in members.items()}
         outputs |= {f"{kind} vote": vote.shares([outputs[name] for name in names]) for kind, vote in kinds.items()}
         if student:
-            members["distilled"] = distil(voters, networks[options.distill], photos, division, options, checkpoints)
+            members["distilled"] = distil(voters, networks[student], photos, division, options, checkpoints)
             outputs["distilled"] = members["distilled"].outputs["test"]
 
         models = {name: {"test": with_intervals(scores(task, y, truth))} for name, y in outputs.items()}
@@ -117,17 +122,16 @@ def train(folder: Path, output: Path, options: MpoxOptions, weights: Sequence[st
         for name, member in members.items():
             models[name]["history"] = member.history
             charts.append(training.learning_curve(f"{name}: learning", member.history))
-        found = {"pairs": photos.pairs, "conflicts": photos.conflicts}
         shared = {
             "models": models,
             "notes": _notes(photos, options, sources, len(voters)),
-            "duplicates": {key: [[photos.names[i] for i in pair] for pair in pairs] for key, pairs in found.items()},
+            "duplicates": {"pairs": photos.named(photos.pairs), "conflicts": photos.named(photos.conflicts)},
             "test_images": sorted({photos.names[image] for image, _ in division.test}),
         }
 
         def write(place: Path, name: str, chosen: Sequence[Member], vote: Vote) -> dict[str, Any]:
             log.info(f"Recording the answers of {name} on {len(splits.validation.y)} {check_data}")
-            trained = runs.Trained(photos.schema, task, [Chain((), own.network) for own in chosen], vote)
+            trained = runs.Trained(photos.schema, task, [Chain((), member.network) for member in chosen], vote)
             metrics = {"test": models[name]["test"]} | shared
             pipeline = runs.write_pipeline(place, trained, splits, check_data=check_data, check_groups=photographs)
             runs.write_index(place, output.name, MPOX, metrics, pipeline, charts)

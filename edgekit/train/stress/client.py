@@ -16,14 +16,17 @@ from edgekit.importers.chain import Chain
 from edgekit.inputs.schema import Column, Label, Schema, Task, match_labels, plain_label
 from edgekit.train import core, runs
 from edgekit.train.options import StressOptions
-from edgekit.train.runs import Splits, Trained
+from edgekit.train.runs import Trained
+from edgekit.train.splitting import Splits
 from edgekit.train.stress import models
 from edgekit.train.stress.recordings import read_recording, split, user_name
 from edgekit.train.stress.report import STRESS
 
+Weights = tuple[np.ndarray, ...]
 SCORES = ("samples", "accuracy", "precision", "recall", "f1", "roc_auc")
 _STRIDE = 3  # neighbouring windows are nearly equal, so an epoch takes every third
-_BATCH, _RATE = 32, 1e-3
+_BATCH = 32
+_RATE = 1e-3
 
 
 @dataclass(frozen=True)
@@ -51,11 +54,13 @@ class Agreement:
 @dataclass(frozen=True)
 class Reply:
     facts: dict[str, Any]  # numbers, names, or lists of either
-    weights: tuple[np.ndarray, ...] = ()
+    weights: Weights = ()
 
 
 @dataclass(frozen=True)
 class Personal:
+    """One user's windows, split, with the preprocessing fitted on them."""
+
     schema: Schema
     front: list[Any]
     splits: Splits
@@ -92,13 +97,39 @@ def _tree_head(model: str, x: np.ndarray, y: np.ndarray, seed: int) -> Any:
     return ExtraTreesClassifier(n_jobs=-1, random_state=seed).fit(x, y).set_params(n_jobs=None)
 
 
+def _prepare(path: Path, agreement: Agreement) -> Personal:
+    from sklearn.compose import make_column_transformer
+    from sklearn.impute import SimpleImputer
+    from sklearn.preprocessing import StandardScaler
+
+    options = agreement.options
+    recording = read_recording(path, options.label, options.window, agreement.columns)
+    y = match_labels(recording.labels.tolist(), agreement.classes)
+    has_label = recording.labels != ""
+    if strange := set(recording.labels[has_label & (y < 0) & recording.usable]):
+        raise InputError(f"{path}: label {listing(sorted(strange), 5)} is not one of {listing(agreement.classes)}")
+    labelled = bool(has_label.any())
+    splits, rows = split(recording, y if labelled else np.zeros_like(y), options)
+    if not labelled:  # there is nothing to hold back, so the scaler sees every row
+        rows = recording.values[recording.usable]
+    front = [SimpleImputer(strategy="median", keep_empty_features=True), StandardScaler()]
+    used = [i for i, column in enumerate(agreement.columns) if not column.unused]
+    if len(used) < rows.shape[1]:
+        front.insert(0, make_column_transformer(("passthrough", used)))
+    for step in front:
+        rows = step.fit_transform(rows)
+    return Personal(recording.schema, front, splits, labelled)
+
+
 class Client:
     def __init__(self, path: Path, output: Path) -> None:
-        self.path, self.output, self.name = path, output, user_name(path)
+        self.path = path
+        self.output = output
+        self.name = user_name(path)
         self.trained: Trained | None = None
         self._personal: dict[Agreement, Personal] = {}
 
-    def answer(self, kind: str, agreement: Agreement, weights: tuple[np.ndarray, ...], round_: int) -> Reply:
+    def answer(self, kind: str, agreement: Agreement, weights: Weights, round_: int) -> Reply:
         if kind == "query":
             reply = self._describe(agreement.options)
         elif kind == "train":
@@ -109,27 +140,8 @@ class Client:
         return replace(reply, facts=reply.facts | {"name": self.name})
 
     def personal(self, agreement: Agreement) -> Personal:
-        """Someone without labels has nothing to hold back, so their scaler sees all of their rows."""
-        from sklearn.compose import make_column_transformer
-        from sklearn.impute import SimpleImputer
-        from sklearn.preprocessing import StandardScaler
-
         if agreement not in self._personal:
-            options = agreement.options
-            recording = read_recording(self.path, options.label, options.window, agreement.columns)
-            y, written = match_labels(recording.labels.tolist(), agreement.classes), recording.labels != ""
-            if strange := set(recording.labels[written & (y < 0) & recording.usable]):
-                raise InputError(
-                    f"{self.path}: label {listing(sorted(strange), 5)} is not one of {listing(agreement.classes)}"
-                )
-            splits, rows = split(recording, y if written.any() else 0 * y, options)
-            rows = rows if written.any() else recording.values[recording.usable]
-            front = [SimpleImputer(strategy="median", keep_empty_features=True), StandardScaler()]
-            if len(used := [i for i, column in enumerate(agreement.columns) if not column.unused]) < rows.shape[1]:
-                front.insert(0, make_column_transformer(("passthrough", used)))
-            for step in front:
-                rows = step.fit_transform(rows)
-            self._personal = {agreement: Personal(recording.schema, front, splits, bool(written.any()))}
+            self._personal = {agreement: _prepare(self.path, agreement)}
         return self._personal[agreement]
 
     def _describe(self, options: StressOptions) -> Reply:
@@ -144,23 +156,18 @@ class Client:
                 f"{self.path} needs a column {options.label!r} (see --label) with two values, such as 0 and 1; "
                 f"it has {len(labels)}"
             )
-        train = split(recording, match_labels(recording.labels.tolist(), labels), options)[0].train
-        train = train.draw(2000)
-        forest = RandomForestClassifier(30, random_state=options.seed).fit(
-            train.x[:, -recording.schema.width :], train.y
-        )
+        splits, _ = split(recording, match_labels(recording.labels.tolist(), labels), options)
+        train = splits.train.draw(2000)
+        last_rows = train.x[:, -recording.schema.width :]
+        forest = RandomForestClassifier(30, random_state=options.seed).fit(last_rows, train.y)
         ranks = np.argsort(np.argsort(-forest.feature_importances_, kind="stable")).tolist()
-        return Reply(
-            {
-                "columns": [column.name for column in recording.schema.columns],
-                "labels": labels,
-                "ranks": ranks,
-            }
-        )
+        columns = [column.name for column in recording.schema.columns]
+        return Reply({"columns": columns, "labels": labels, "ranks": ranks})
 
-    def _train(self, agreement: Agreement, weights: tuple[np.ndarray, ...], round_: int) -> Reply:
+    def _train(self, agreement: Agreement, weights: Weights, round_: int) -> Reply:
         """One epoch from the global weights. It depends on nothing that an earlier round left in this process."""
-        (model, fresh), (train, validation) = _trainer(agreement), self.personal(agreement).examples
+        model, fresh = _trainer(agreement)
+        train, validation = self.personal(agreement).examples
         generator = np.random.default_rng([agreement.options.seed, round_, zlib.crc32(self.name.encode())])
         model.set_weights(weights)
         for variable, value in zip(model.optimizer.variables, fresh, strict=True):
@@ -168,30 +175,33 @@ class Client:
         for variable in (variable for variable in model.variables if "seed" in variable.name):
             variable.assign(generator.integers(2**31, size=2))
         val_loss = model.test_on_batch(*validation.arrays())
-        arrays, count = train.arrays(), len(train.y)
+        arrays = train.arrays()
+        count = len(train.y)
         order = np.resize(generator.permutation(count), (max(1, count // _STRIDE // _BATCH), _BATCH))
         losses = [model.train_on_batch(*(array[rows] for array in arrays)) for rows in order]
-        return Reply(
-            {"samples": count, "loss": float(np.mean(losses)), "val_loss": float(val_loss)}, tuple(model.get_weights())
-        )
+        facts = {"samples": count, "loss": float(np.mean(losses)), "val_loss": float(val_loss)}
+        return Reply(facts, tuple(model.get_weights()))
 
-    def finish(self, agreement: Agreement, weights: tuple[np.ndarray, ...]) -> dict[str, Any]:
+    def finish(self, agreement: Agreement, weights: Weights) -> dict[str, Any]:
         """Fit the personal head, where there are labels of both classes, and write this user's run folder."""
-        own, options, network = self.personal(agreement), agreement.options, agreement.network()
+        options = agreement.options
+        personal = self.personal(agreement)
+        train = personal.splits.train
+        network = agreement.network()
         network.set_weights(weights)
-        train, original, task = (
-            own.splits.train,
-            Chain(own.front, network),
-            Task("sigmoid", ((1,),), agreement.classes, agreement.threshold),
-        )
         if options.model in models.TREE_MODELS and len(np.unique(train.y)) == 2:
-            original = Chain(own.front, models.encoder_of(network))
-            head = _tree_head(options.model, original.trace(train.x, own.schema).outputs, train.y, options.seed)
-            original, task = replace(original, head=[head]), Task("probabilities", ((2,),), agreement.classes)
-        self.trained = Trained(own.schema, task, [original])
-        notes = [f"{options.model}, with {'a personal tree head' if original.head else 'the global dense head'}."]
-        notes += ["Under the paper's protocol: test windows overlap training windows."] * (options.protocol == "paper")
-        metrics = {"test": self.trained.score(own.splits.test) if own.labelled else None, "notes": notes}
+            encoder = Chain(personal.front, models.encoder_of(network))
+            head = _tree_head(options.model, encoder.trace(train.x, personal.schema).outputs, train.y, options.seed)
+            source = replace(encoder, head=[head])
+            task = Task("probabilities", ((2,),), agreement.classes)
+        else:
+            source = Chain(personal.front, network)
+            task = Task("sigmoid", ((1,),), agreement.classes, agreement.threshold)
+        self.trained = Trained(personal.schema, task, [source])
+        notes = [f"{options.model}, with {'a personal tree head' if source.head else 'the global dense head'}."]
+        if options.protocol == "paper":
+            notes.append("Under the paper's protocol: test windows overlap training windows.")
+        metrics = {"test": self.trained.score(personal.splits.test) if personal.labelled else None, "notes": notes}
         with RUN.create(self.output) as stage:
-            runs.write_run(stage, self.name, STRESS, metrics, self.trained, own.splits)
+            runs.write_run(stage, self.name, STRESS, metrics, self.trained, personal.splits)
         return metrics

@@ -15,12 +15,12 @@ from edgekit.formats.records import parse
 from edgekit.formats.run_folder import RUN
 from edgekit.train.options import StressOptions
 from edgekit.train.stress import server
-from edgekit.train.stress.client import Agreement, Client, Reply
+from edgekit.train.stress.client import Agreement, Client, Reply, Weights
 
 server_app, client_app = ServerApp(), ClientApp()
 
 
-def _content(facts: dict[str, Any], weights: server.Weights) -> RecordDict:
+def _content(facts: dict[str, Any], weights: Weights) -> RecordDict:
     return RecordDict({"facts": ConfigRecord(facts), "weights": ArrayRecord(list(weights))})
 
 
@@ -32,10 +32,11 @@ def _opened(message: Message) -> Reply:
 def _answer(message: Message, context: Context) -> Message:
     """Why a client failed stays in its own log, since the cause can quote a reading."""
     try:
-        told, config = _opened(message), context.node_config
+        request = _opened(message)
+        config = context.node_config
         client = Client(Path(str(config["data"])), Path(str(config["output"])))
-        agreement = Agreement.from_json(told.facts["agreement"])
-        reply = client.answer(message.metadata.message_type, agreement, told.weights, told.facts["round"])
+        agreement = Agreement.from_json(request.facts["agreement"])
+        reply = client.answer(message.metadata.message_type, agreement, request.weights, request.facts["round"])
     except Exception:
         FLOWER_LOGGER.exception("This client cannot answer. Its --node-config needs data='FILE' output='RUN'.")
         return Message(Error(0, "see the client's own log"), reply_to=message)
@@ -49,16 +50,19 @@ for register in (client_app.query, client_app.train, client_app.evaluate):
 @server_app.main()
 def _serve(grid: Grid, context: Context) -> None:
     config = dict(context.run_config)
-    output, users, timeout = str(config.pop("output")), int(config.pop("users")), float(config.pop("timeout"))
+    output = str(config.pop("output"))
+    users = int(config.pop("users"))
+    timeout = float(config.pop("timeout"))
     options = parse(StressOptions, config)
     if not output or options.model == "all":
         raise EdgekitError("--run-config needs output='RUN' and a single model")
     log = logging.getLogger("edgekit")
-    log.handlers, log.level = FLOWER_LOGGER.handlers, logging.INFO
+    log.handlers = FLOWER_LOGGER.handlers
+    log.setLevel(logging.INFO)
     while len(list(grid.get_node_ids())) < users:
         time.sleep(1)
 
-    def ask(kind: str, agreement: Agreement, weights: server.Weights, round_: int) -> list[Reply]:
+    def ask(kind: str, agreement: Agreement, weights: Weights, round_: int) -> list[Reply]:
         """A client that fails or is late sits this round out."""
         facts = {"agreement": agreement.to_json(), "round": round_}
         messages = [Message(_content(facts, weights), node, kind) for node in grid.get_node_ids()]

@@ -26,7 +26,8 @@ def _encode(model: str, x: Any) -> Any:
 def _statistics(x: Any, roughness: bool) -> Any:
     """Each signal's mean, mean deviation, change and mean rise between rows, squashed so that a jolt does not
     swamp the dense head."""
-    k, steps = import_keras().layers, x.shape[1]
+    k = import_keras().layers
+    steps = x.shape[1]
 
     def excess(a: Any, b: Any) -> Any:
         return k.Rescaling(8.0)(k.GlobalAveragePooling1D()(k.ReLU()(k.Subtract()([a, b]))))
@@ -34,7 +35,8 @@ def _statistics(x: Any, roughness: bool) -> Any:
     mean = k.GlobalAveragePooling1D(keepdims=True)(x)
     change = k.Subtract()([k.Cropping1D((steps - 1, 0))(x), k.Cropping1D((0, steps - 1))(x)])
     parts = [k.Flatten()(mean), excess(x, mean), k.Flatten()(change)]
-    parts += [excess(k.Cropping1D((1, 0))(x), k.Cropping1D((0, 1))(x))] if roughness else []
+    if roughness:
+        parts.append(excess(k.Cropping1D((1, 0))(x), k.Cropping1D((0, 1))(x)))
     return k.Activation("softsign")(k.Concatenate()(parts))
 
 
@@ -42,7 +44,8 @@ def network(model: str, window: int, features: int, seed: int, revision: int = R
     """The global weights of run folder format 1 are for revision 1."""
     keras = import_keras()
     keras.utils.set_random_seed(seed)
-    k, x = keras.layers, keras.Input((window, features))
+    k = keras.layers
+    x = keras.Input((window, features))
     # Narrow, or the trees would rarely draw one of the statistics.
     learned = k.Dense(16, "tanh")(k.Dropout(0.5)(_encode(model, x)))
     if revision > 1:  # the encoder soon learns people by heart, so it is turned down, and off for half the samples

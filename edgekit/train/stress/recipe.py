@@ -24,19 +24,22 @@ def in_process(clients: list[Client]) -> server.Ask:
 
 def train(folder: Path, output: Path, options: StressOptions) -> tuple[dict[str, Any], dict[str, Trained | None]]:
     """The metrics, and each user's pipeline of the last model."""
-    paths, results, shared = user_paths(folder), {}, None
+    paths = user_paths(folder)
+    results = {}
+    shared = None
     with RUN.create(output) as stage:
         for name in models.MODELS if options.model == "all" else [options.model]:
             log.info(f"Training {name} for {len(paths)} user(s)")
-            own = stage / "models" / name if options.model == "all" else stage
-            clients = [Client(path, own / "users" / user_name(path)) for path in paths]
-            ask, chosen = in_process(clients), replace(options, model=name)  # type: ignore[arg-type]
+            model_folder = stage / "models" / name if options.model == "all" else stage
+            clients = [Client(path, model_folder / "users" / user_name(path)) for path in paths]
+            ask = in_process(clients)
+            chosen = replace(options, model=name)  # type: ignore[arg-type]
             agreement = replace(shared.agreement, options=chosen) if shared else server.agree(ask, chosen)
-            same_network = name in models.TREE_MODELS
-            shared = (
-                replace(shared, agreement=agreement) if shared and same_network else server.federate(ask, agreement)
-            )
-            results[name] = metrics = server.conclude(ask, shared, own, output.name)
+            if shared and name in models.TREE_MODELS:  # they come first, and have the same network
+                shared = replace(shared, agreement=agreement)
+            else:
+                shared = server.federate(ask, agreement)
+            results[name] = metrics = server.conclude(ask, shared, model_folder, output.name)
         if options.model == "all":
             metrics = {"test": results[models.MODELS[0]]["test"], "models": results, "notes": ["Each is in models/."]}
             runs.write_index(stage, output.name, STRESS, metrics)
@@ -48,6 +51,6 @@ def adopt(path: Path, earlier: Path, output: Path, options: StressOptions) -> di
     if path.is_dir() and not (path / "Dataset").is_dir():
         raise InputError(f"--from takes one newcomer's table or PRIDE folder, and {path} is neither")
     RUN.check_replaceable(output)
-    shared = server.Global.read(earlier)
-    theirs = replace(shared.agreement.options, label=options.label, protocol=options.protocol, fold=options.fold)
-    return Client(path, output).finish(replace(shared.agreement, options=theirs), shared.weights)
+    shared = server.GlobalModel.read(earlier)
+    merged = replace(shared.agreement.options, label=options.label, protocol=options.protocol, fold=options.fold)
+    return Client(path, output).finish(replace(shared.agreement, options=merged), shared.weights)

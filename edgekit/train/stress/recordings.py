@@ -12,10 +12,9 @@ from edgekit.inputs.schema import Column, Schema
 from edgekit.inputs.table import is_table, open_table
 from edgekit.inputs.timeline import window_ends, windows, with_pace
 from edgekit.train.options import StressOptions
-from edgekit.train.runs import Part, Splits
+from edgekit.train.splitting import FOLDS, Part, Side, Splits, by_fold
 
 log = logging.getLogger(__name__)
-FOLDS = 5
 _BLOCK_WINDOWS = 4  # the length of a time block, in windows
 _PRIDE_FILES = ("NCDS.csv", "ACDS.csv")  # normal, then stress
 _PRIDE_COLUMNS = 26
@@ -49,9 +48,9 @@ def user_name(path: Path) -> str:
 
 def user_paths(folder: Path) -> list[Path]:
     """A table, or a folder in PRIDE's layout, for each user."""
-    inside = (
-        [path for path in sorted(folder.iterdir()) if not path.name.startswith(".")] if folder.is_dir() else [folder]
-    )
+    inside = [folder]
+    if folder.is_dir():
+        inside = [path for path in sorted(folder.iterdir()) if not path.name.startswith(".")]
     paths = [path for path in inside if (_pride_file(path, _PRIDE_FILES[0]) if path.is_dir() else is_table(path))]
     if not paths:
         raise InputError(f"{folder} holds no users; it needs a .csv or .csv.gz file, or a PRIDE folder, for each")
@@ -75,19 +74,20 @@ def _read_pride(folder: Path, window: int) -> Recording:
                 labels += [str(label)] * len(block.numbers)
         values.append(np.full((1, _PRIDE_COLUMNS), np.inf))  # an unusable row, so that no window joins two files
         labels.append("")
-    rows, schema = np.concatenate(values), Schema(((window, _PRIDE_COLUMNS),), (Column(""),) * _PRIDE_COLUMNS, window)
+    rows = np.concatenate(values)
+    schema = Schema(((window, _PRIDE_COLUMNS),), (Column(""),) * _PRIDE_COLUMNS, window)
     return Recording(folder.name, schema, rows, ~np.isinf(rows).any(axis=1), None, np.array(labels, object))
 
 
 def _signals(path: Path, label: str) -> tuple[Column, ...]:
-    """Every column but the label, the time and those of words alone, such as remarks."""
+    """Every column but the label, the time and those of text alone, such as remarks."""
     with open_table(path, [label]) as table:
         found = feature_columns(table, label, time_column(table))
         first = next(table.blocks(found), None) if found else None
-    words = [found[i] for i in sorted(first.non_numeric) if np.isnan(first.numbers[:, i]).all()] if first else []
-    if words:
-        log.warning(f"{path}: left out the text column(s) {listing(table.names[at] for at in words)}")
-    return tuple(Column(table.names[at]) for at in found if at not in words)
+    text_only = [found[i] for i in sorted(first.non_numeric) if np.isnan(first.numbers[:, i]).all()] if first else []
+    if text_only:
+        log.warning(f"{path}: left out the text column(s) {listing(table.names[at] for at in text_only)}")
+    return tuple(Column(table.names[at]) for at in found if at not in text_only)
 
 
 def read_recording(path: Path, label: str, window: int, columns: tuple[Column, ...] = ()) -> Recording:
@@ -101,10 +101,8 @@ def read_recording(path: Path, label: str, window: int, columns: tuple[Column, .
         blocks = list(read_rows(table, schema, labelled=table.find(label) is not None)) if columns else []
     if not blocks:
         raise InputError(f"{path} has no rows of signals")
-    values, usable = (
-        np.concatenate([block.values for block in blocks]),
-        np.concatenate([block.usable for block in blocks]),
-    )
+    values = np.concatenate([block.values for block in blocks])
+    usable = np.concatenate([block.usable for block in blocks])
     labels = np.concatenate([np.full(len(b.values), "", object) if b.labels is None else b.labels for b in blocks])
     times = np.concatenate([block.times for block in blocks]) if time else None
     if faults := [why for block in blocks for why in block.faults.values()]:
@@ -115,12 +113,6 @@ def read_recording(path: Path, label: str, window: int, columns: tuple[Column, .
     return Recording(user_name(path), schema, values, usable & ~np.isinf(values).any(axis=1), times, labels)
 
 
-def _deal(strata: np.ndarray, options: StressOptions) -> np.ndarray:
-    """0 for test, 1 for validation and more for training, dealt out in order of `strata` so that folds are alike."""
-    order = np.lexsort((np.random.default_rng(options.seed).random(len(strata)), strata))
-    return (np.argsort(order) - options.fold) % FOLDS
-
-
 def split(recording: Recording, y: np.ndarray, options: StressOptions) -> tuple[Splits, np.ndarray]:
     """The windows of rows with a label (`y` is -1 without), and the rows that training sees.
 
@@ -128,14 +120,15 @@ def split(recording: Recording, y: np.ndarray, options: StressOptions) -> tuple[
     """
     if options.protocol == "paper":
         ends = recording.ends(y >= 0)
-        folds = _deal(y[ends], options)
-        parts = [ends[folds > 1], ends[folds == 1], ends[folds == 0]]
+        sides = by_fold(y[ends], options.seed, options.fold)
+        parts = [ends[sides == side] for side in Side]
     else:
         block = np.arange(len(y)) // (_BLOCK_WINDOWS * options.window)
-        folds = _deal(np.bincount(block, y > 0) / np.bincount(block), options)[block]
-        parts = [recording.ends(rows & (y >= 0)) for rows in (folds > 1, folds == 1, folds == 0)]
+        stress_shares = np.bincount(block, y > 0) / np.bincount(block)
+        sides = by_fold(stress_shares, options.seed, options.fold)[block]
+        parts = [recording.ends((sides == side) & (y >= 0)) for side in Side]
     if not all(map(len, parts)):
         least = _BLOCK_WINDOWS * FOLDS * options.window
         raise InputError(f"{recording.name} has too little data: it needs about {least} rows without gaps")
-    seen = np.unique(parts[0][:, None] - np.arange(options.window))
+    seen = np.unique(parts[Side.TRAIN][:, None] - np.arange(options.window))
     return Splits(*(recording.part(ends, y) for ends in parts)), recording.values[seen]

@@ -12,15 +12,14 @@ from edgekit.errors import EdgekitError, InputError, listing
 from edgekit.formats.run_folder import RUN
 from edgekit.inputs.schema import Column
 from edgekit.inputs.table import plain_name
-from edgekit.train import runs
+from edgekit.train import core, runs
 from edgekit.train.labels import calm_then_stress
 from edgekit.train.options import StressOptions
 from edgekit.train.stress import models
-from edgekit.train.stress.client import SCORES, Agreement, Reply
+from edgekit.train.stress.client import SCORES, Agreement, Reply, Weights
 from edgekit.train.stress.report import STRESS
 
 log = logging.getLogger(__name__)
-Weights = tuple[np.ndarray, ...]
 Ask = Callable[[str, Agreement, Weights, int], list[Reply]]  # the replies of the clients that answered
 # Users pull apart, so their mean step is short; momentum builds up what they share (FedAvgM). The encoder has none,
 # or it learns them by heart.
@@ -29,18 +28,18 @@ _AGREEMENT_FILE, _WEIGHTS_FILE = "agreement.json", "weights.npz"
 
 
 @dataclass(frozen=True)
-class Global:
+class GlobalModel:
     agreement: Agreement
     weights: Weights
-    history: dict[str, list[float]]
+    history: core.History
 
     @staticmethod
-    def read(path: Path) -> "Global":
+    def read(path: Path) -> "GlobalModel":
         run = RUN.open(path)
         if _AGREEMENT_FILE not in run.checksums:
             raise EdgekitError(f"{path} has no global model; --from takes the run of one `train stress --model`")
         with np.load(run.file(_WEIGHTS_FILE)) as file:
-            return Global(Agreement.from_json(run.file(_AGREEMENT_FILE).read_text()), tuple(file.values()), {})
+            return GlobalModel(Agreement.from_json(run.file(_AGREEMENT_FILE).read_text()), tuple(file.values()), {})
 
 
 def _asked(ask: Ask, kind: str, agreement: Agreement, weights: Weights = (), round_: int = 0) -> list[Reply]:
@@ -50,24 +49,24 @@ def _asked(ask: Ask, kind: str, agreement: Agreement, weights: Weights = (), rou
     return sorted(replies, key=lambda reply: reply.facts["name"])
 
 
+def _ranks_by_column(facts: dict[str, Any]) -> dict[str | int, int]:
+    """A column without a name goes by its position."""
+    pairs = zip(facts["columns"], facts["ranks"], strict=True)
+    return {plain_name(name) or i: rank for i, (name, rank) in enumerate(pairs)}
+
+
 def agree(ask: Ask, options: StressOptions) -> Agreement:
     """The columns that everyone has, of which those with the best mean rank are used."""
     replies = [reply.facts for reply in _asked(ask, "query", Agreement(options))]
     labels = sorted({label for facts in replies for label in facts["labels"]})
     if len(labels) != 2:
         raise InputError(f"the labels need two values in all, such as 0 and 1; they are {listing(labels, 8)}")
-    keyed = [
-        {plain_name(name) or i: rank for i, (name, rank) in enumerate(zip(f["columns"], f["ranks"], strict=True))}
-        for f in replies
-    ]
-    shared = {
-        key: name
-        for key, name in zip(keyed[0], replies[0]["columns"], strict=False)
-        if all(key in own for own in keyed)
-    }
+    ranks = [_ranks_by_column(facts) for facts in replies]
+    first_names = zip(ranks[0], replies[0]["columns"], strict=False)
+    shared = {key: name for key, name in first_names if all(key in user for user in ranks)}
     if not shared:
         raise InputError("the users' tables have no signal in common")
-    kept = sorted(shared, key=lambda key: sum(own[key] for own in keyed))[: options.features]
+    kept = sorted(shared, key=lambda key: sum(user[key] for user in ranks))[: options.features]
     columns = tuple(Column(name, unused=key not in kept) for key, name in shared.items())
     return Agreement(options, columns, calm_then_stress(labels, options.stress_label), revision=models.REVISION)
 
@@ -84,15 +83,17 @@ def _average(replies: list[Reply]) -> Weights:
     return tuple(aggregate_arrayrecords(records, "samples").to_numpy_ndarrays())
 
 
-def federate(ask: Ask, agreement: Agreement) -> Global:
+def federate(ask: Ask, agreement: Agreement) -> GlobalModel:
     """The model is the mean of the second half of the rounds, since validation loss is too noisy to choose one by.
 
     A round reports the losses of the weights that it started from, so a last one reports on that mean.
     """
-    weights, rounds = tuple(agreement.network().get_weights()), agreement.options.epochs
-    velocity, later = [np.zeros_like(own) for own in weights], []
+    weights = tuple(agreement.network().get_weights())
+    rounds = agreement.options.epochs
+    velocity = [np.zeros_like(array) for array in weights]
+    second_half = []
     momenta = [0.0] * (len(weights) - models.HEAD_ARRAYS) + [_MOMENTUM] * models.HEAD_ARRAYS
-    history: dict[str, list[float]] = {"loss": [], "val_loss": []}
+    history: core.History = {"loss": [], "val_loss": []}
 
     def train(start: Weights, round_: int) -> Weights:
         replies = _asked(ask, "train", agreement, start, round_)
@@ -104,19 +105,22 @@ def federate(ask: Ask, agreement: Agreement) -> Global:
 
     for round_ in range(rounds):
         moves = zip(momenta, velocity, train(weights, round_), weights, strict=True)
-        velocity = [momentum * earlier + mean - own for momentum, earlier, mean, own in moves]
-        weights = tuple(own + move for own, move in zip(weights, velocity, strict=True))
-        later += [weights] * (round_ >= rounds // 2)
-    weights = tuple(np.mean(arrays, axis=0) for arrays in zip(*later, strict=True))
+        velocity = [momentum * earlier + mean - array for momentum, earlier, mean, array in moves]
+        weights = tuple(array + move for array, move in zip(weights, velocity, strict=True))
+        if round_ >= rounds // 2:
+            second_half.append(weights)
+    weights = tuple(np.mean(arrays, axis=0) for arrays in zip(*second_half, strict=True))
     train(weights, rounds)
-    return Global(agreement, weights, history)
+    return GlobalModel(agreement, weights, history)
 
 
-def conclude(ask: Ask, model: Global, folder: Path, name: str) -> dict[str, Any]:
+def conclude(ask: Ask, model: GlobalModel, folder: Path, name: str) -> dict[str, Any]:
     """Clients write their own run folders. The global one holds weights, column names and metrics."""
     replies = _asked(ask, "evaluate", model.agreement, model.weights)
     users = {reply.facts["name"]: {key: reply.facts.get(key) for key in SCORES} for reply in replies}
-    known: dict[str, list[Any]] = {key: [own[key] for own in users.values() if own[key] is not None] for key in SCORES}
+    known: dict[str, list[Any]] = {
+        key: [user[key] for user in users.values() if user[key] is not None] for key in SCORES
+    }
     means = {key: float(np.mean(values)) if values else None for key, values in known.items()}
     metrics = {"test": means | {"samples": int(sum(known["samples"]))}, "users": users, "history": model.history}
     folder.mkdir(parents=True, exist_ok=True)
