@@ -83,9 +83,7 @@ def check(bundle: Folder[Manifest]) -> tuple[Measured, dict[str, Any]]:
             _ODD_NAMES.get(name) or name.title().replace("_", "") for name in tflite_file.operator_names(content)
         ],
         "arena": arena,
-        "limits": [
-            (math.prod(slot.shape), *limits) for slot, limits in zip(network.inputs, tflite.limits, strict=False)
-        ],
+        "limits": [(math.prod(slot.shape), *ends) for slot, ends in zip(network.inputs, tflite.limits, strict=False)],
         "inputs": [list(graph.inputs).index(index) for index in tflite.inputs],
         "outputs": [list(graph.outputs).index(index) for index in tflite.outputs],
     }

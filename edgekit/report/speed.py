@@ -84,6 +84,5 @@ def distribution_chart(title: str, distributions: dict[str, dict[str, Any]]) -> 
 def page(results: Results) -> str:
     curve = distribution_chart("Latency distribution (measured)", {run_name(result): result for result in results})
     fastest = min(results, key=lambda result: result["p50_us"])
-    return pages.render(
-        "profile", fastest=fastest, lines=conditions(results), sections=sections(results), charts=[curve]
-    )
+    lines = conditions(results)
+    return pages.render("profile", fastest=fastest, lines=lines, sections=sections(results), charts=[curve])
