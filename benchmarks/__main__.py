@@ -10,7 +10,7 @@ from pathlib import Path
 
 from benchmarks import arm, images, networks, pipelines, startup, trees
 from benchmarks.common import Row
-from edgekit.convert.workshop import host_levels
+from edgekit.convert.workspace import host_levels
 
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
 SUITES = {

@@ -10,9 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from edgekit.convert.workshop import host_levels
+from edgekit.convert.passes.fuse import fuse_networks
+from edgekit.convert.workspace import host_levels
 from edgekit.device_profiles.targets import Level
 from edgekit.edge_runtime import machine
+from edgekit.importers import lowering
+from edgekit.ir.pipeline import Pipeline
 from edgekit.report.text import duration
 
 CACHE = Path(__file__).parents[1] / "build" / "benchmarks"
@@ -68,6 +71,10 @@ def cached(name: str, make: Callable[[], Any]) -> Any:
         CACHE.mkdir(parents=True, exist_ok=True)
         path.write_bytes(pickle.dumps(make()))
     return pickle.loads(path.read_bytes())
+
+
+def lowered(model: Any) -> Pipeline:
+    return fuse_networks(lowering.lower(lowering.chains([model]))[0])
 
 
 def session(model: bytes) -> Callable[[Any], Any]:

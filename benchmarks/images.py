@@ -67,14 +67,14 @@ def _race(calls: list[Callable[[Any], Any]], inputs: Any, rounds: int) -> list[f
 def mobilenet() -> Iterator[Row]:
     run = _run("mobilenet", members="mobilenet")
     yield converted("MobileNet, alpha 0.25", 120, run)
-    model, what, x = (
+    model, source, x = (
         edgekit.load(run.with_suffix(".edgekit")),
-        peers.subject_of(run),
+        peers.source_of(run),
         np.load(run / "test.npz")["x"],
     )
     chosen = BUNDLE.open(run.with_suffix(".edgekit")).record.chosen
     assert chosen.precision == "int8", chosen.name
-    plain, int8 = (_by_hand(model, [_stock(what.networks[0], own)]) for own in (None, what.evidence.calibration))
+    plain, int8 = (_by_hand(model, [_stock(source.networks[0], own)]) for own in (None, source.data.calibration))
     ours, theirs = _race([model.predict, int8], x, 15)
     yield Row("MobileNet: pixels to a label", ours, chosen.name, theirs, "stock int8, which fails the gate", 0.8)
 
@@ -98,7 +98,7 @@ def ensemble() -> Iterator[Row]:
     if not (bundle := run.with_suffix(".edgekit")).exists():
         convert(run, output=bundle)
     model, x = edgekit.load(bundle), np.load(run / "test.npz")["x"]
-    files = list(map(_stock, peers.subject_of(run).networks))
+    files = list(map(_stock, peers.source_of(run).networks))
     ours, full, theirs = _race([model.predict, model, _by_hand(model, files)], x, 1)
     on_disk, floats = sum(file.stat().st_size for file in bundle.rglob("*")), sum(map(len, files))
     assert floats >= 3 * on_disk

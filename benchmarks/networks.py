@@ -1,5 +1,6 @@
 """Networks, Python call against Python call."""
 
+import contextlib
 import ctypes
 import tempfile
 from collections.abc import Callable, Iterator
@@ -13,13 +14,16 @@ from sklearn.preprocessing import minmax_scale, scale
 
 from benchmarks import peers
 from benchmarks.common import OURS, Row, against, cached, our_levels
-from edgekit.convert import contest, importing, subject, trials
 from edgekit.convert.codegen.syntax import kernel_headers
 from edgekit.convert.data import Data
 from edgekit.convert.options import Options
-from edgekit.convert.tflite import Converter
-from edgekit.convert.workshop import Workshop, host_levels
+from edgekit.convert.search.result import Result, select
+from edgekit.convert.search.search import Search
+from edgekit.convert.source import from_objects
+from edgekit.convert.tflite.converter import Converter
+from edgekit.convert.workspace import Workspace, host_levels
 from edgekit.edge_runtime.timing import interleaved
+from edgekit.importers import lowering
 from edgekit.quiet import import_keras
 from edgekit.train.intrusion import models
 from edgekit.train.stress.simulation import simulate_user
@@ -76,10 +80,12 @@ def trained(name: str, build: Callable[[], Any], x: np.ndarray, y: np.ndarray) -
     return model
 
 
-def peak_rate(shop: Workshop) -> float:
+def peak_rate(workspace: Workspace) -> float:
     """Float32 multiply-adds a microsecond, with every operand in a register."""
     files = {"peak.c": Path(__file__).with_name("peak.c").read_text()}
-    peak = ctypes.CDLL(str(shop.compiler.library(files | kernel_headers([files["peak.c"]]), host_levels()[0]))).peak
+    peak = ctypes.CDLL(
+        str(workspace.compiler.library(files | kernel_headers([files["peak.c"]]), host_levels()[0]))
+    ).peak
     return peak(100_000) / interleaved([(peak, [100_000])], summary=min)[0]
 
 
@@ -93,28 +99,30 @@ def compare(name: str, model: Any, x: np.ndarray, y: np.ndarray, needs: tuple[fl
     """What `convert` chooses by default against every variant that passes the same gate. With one target,
     only on single samples."""
     with tempfile.TemporaryDirectory() as folder:
-        shop, options = Workshop.at(Path(folder)), Options(allow_chance=True)  # the long ones are barely trained
-        sources = importing.originals([model], None, None)
-        what = subject.from_objects(sources, Data.of((x, y), None), None, options, shop)
-        outcome = contest.hold(what, options, shop, Converter())
-        chosen, singles = trials.best(outcome.trials, "latency"), list(x[:, None])
-        onnx = peers.passing(name, peers.onnx_calls(model, x, Path(folder)), what)
-        litert = [t for t in outcome.of("litert") if t.answers and not peers.objection(what, t.answers[0].outputs)]
-        calls = {trial.candidate.name: peers.litert_call(trial, shop) for trial in litert} | onnx
+        workspace = Workspace(Path(folder))
+        options = Options(allow_chance=True, all_forms=True)  # the long ones are barely trained
+        source = from_objects(lowering.chains([model]), Data.of((x, y), None), None, options, workspace)
+        with contextlib.closing(Search(source, options, workspace, Converter())) as search:
+            search.run()
+        chosen, singles = select(search.contenders, "latency"), list(x[:, None])
+        onnx = peers.passing(name, peers.onnx_calls(model, x, Path(folder)), source)
+        answered = [result for result in search.of("litert") if result.verdict and result.verdict.answers]
+        litert = [result for result in answered if not peers.objection(source, result.verdict.answers[0].outputs)]
+        calls = {result.candidate.name: peers.litert_call(result, workspace) for result in litert} | onnx
         theirs = {n: (call, singles) for n, call in calls.items()}
 
-        def ours(trial: trials.Trial, inputs: list[np.ndarray]) -> Peers:
-            built = {n: shop.build(trial.source, [level]) for n, level in our_levels().items()}
-            built = {n: replace(trial.program, libraries=own.libraries) for n, own in built.items()}
-            return {n: (shop.open(what.pipeline, own, trial.candidate.engine), inputs) for n, own in built.items()}
+        def ours(result: Result, inputs: list[np.ndarray]) -> Peers:
+            built = {n: workspace.build(result.artifact.code, [level]) for n, level in our_levels().items()}
+            built = {n: replace(result.artifact.program, libraries=one.libraries) for n, one in built.items()}
+            return {n: (workspace.open(source.pipeline, one, result.spec.engine), inputs) for n, one in built.items()}
 
         yield against(f"{name}: one sample", chosen.candidate.name, _race(ours(chosen, singles) | theirs, 31), needs[0])
         if len(needs) == 1:
             return
 
-        plain = next(trial for trial in outcome.trials if trial.candidate.name == "native float32")
+        plain = next(result for result in search.of("native") if result.spec.exact)
         times = _race(ours(plain, singles) | {n: own for n, own in theirs.items() if "float32" in n}, 31)
-        share = what.pipeline.graphs[0].multiply_adds / times[OURS] / peak_rate(shop)
+        share = source.pipeline.graph.multiply_adds / times[OURS] / peak_rate(workspace)
         yield against(f"{name}: the same at float32", f"{share:.0%} of the peak rate", times, needs[1])
 
         batched = {
@@ -123,7 +131,7 @@ def compare(name: str, model: Any, x: np.ndarray, y: np.ndarray, needs: tuple[fl
             for size in (16, 128, 1024)
         }
         for size in (16, 128):
-            own = peers.passing(name, peers.litert_batch_calls(model, x, size), what, size)
+            own = peers.passing(name, peers.litert_batch_calls(model, x, size), source, size)
             batched |= {f"{n}, {size} at once": (call, np.split(x[:1024], 1024 // size)) for n, call in own.items()}
         times = _race(ours(chosen, [x[:1024]]) | batched | theirs, 9)
         yield against(f"{name}: batches of 1,024, per sample", "", times, needs[2])

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from benchmarks.common import left_out, session
-from edgekit.convert import subject, tflite_forms, trials
 from edgekit.convert.gate.judge import Gate, rejection
 from edgekit.convert.options import Options
-from edgekit.convert.subject import Subject
-from edgekit.convert.workshop import Workshop
+from edgekit.convert.search.result import Result
+from edgekit.convert.source import Source, from_run_folder
+from edgekit.convert.tflite.tracing import Tracing, traceable
+from edgekit.convert.workspace import Workspace
 from edgekit.edge_runtime import litert
 from edgekit.formats.program import Tflite
 from edgekit.inputs.schema import split
@@ -22,15 +23,15 @@ from edgekit.quiet import muted
 Call = Callable[[np.ndarray], np.ndarray]
 
 
-def subject_of(run: Path) -> Subject:
+def source_of(run: Path) -> Source:
     with tempfile.TemporaryDirectory() as folder:
-        return subject.from_run_folder(run, Workshop.at(Path(folder)))
+        return from_run_folder(run, Workspace(Path(folder)))
 
 
-def litert_call(trial: trials.Trial, shop: Workshop) -> Call:
-    tflite = trial.program.networks[0].tflite
+def litert_call(result: Result, workspace: Workspace) -> Call:
+    tflite = result.artifact.program.networks[0].tflite
     with muted():
-        return litert.bare_call(tflite, (shop.folder / tflite.path).read_bytes())
+        return litert.bare_call(tflite, (workspace.folder / tflite.path).read_bytes())
 
 
 def call_of(content: bytes) -> Call:
@@ -45,8 +46,8 @@ def litert_batch_files(model: Any, x: np.ndarray, size: int) -> dict[str, bytes]
     import tensorflow as tf
     from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
-    with tflite_forms.in_form(model, tflite_forms.Form("unrolled", False)):
-        function = tf.function(lambda batch: model(batch)).get_concrete_function(tf.TensorSpec((size, *x.shape[1:])))
+    twin = traceable(model, Tracing("unrolled", rewritten=False))
+    function = tf.function(lambda batch: twin(batch)).get_concrete_function(tf.TensorSpec((size, *x.shape[1:])))
     files = {}
     for precision in ("float32", "dynamic", "int8"):
         converter = tf.lite.TFLiteConverter.from_concrete_functions([convert_variables_to_constants_v2(function)])
@@ -101,21 +102,21 @@ def onnx_calls(model: Any, x: np.ndarray, folder: Path) -> dict[str, Call]:
     return {f"onnxruntime {file.stem}": session(file.read_bytes()) for file in sorted(folder.glob("*.onnx"))}
 
 
-def objection(what: Subject, found: np.ndarray) -> str:
+def objection(source: Source, found: np.ndarray) -> str:
     """A peer is held to the gate's limits on the check samples, but spared its probes and its rule against luck."""
-    return rejection(Gate(what, Options(), board=False, candidates=0).real_figures(found, exact=False))
+    return rejection(Gate(source, Options(), on_board=False, candidates=0).real_figures(found, exact=False))
 
 
 def passing(
-    work: str, calls: dict[str, Call], what: Subject, size: int = 1, x: np.ndarray | None = None
+    work: str, calls: dict[str, Call], source: Source, size: int = 1, x: np.ndarray | None = None
 ) -> dict[str, Call]:
-    """Those within the gate on the subject's check samples, or on `x`, their preprocessed form."""
-    evidence, kept = what.evidence, {}
-    (x,) = split(evidence.check, what.pipeline.schema.shapes) if x is None else [x]
+    """Those within the gate on the source's check samples, or on `x`, their preprocessed form."""
+    kept = {}
+    (x,) = split(source.data.check, source.pipeline.schema.shapes) if x is None else [x]
     batches = np.resize(x, (-(-len(x) // size), size, *x.shape[1:]))
     for name, call in calls.items():
         found = np.concatenate([call(batch) for batch in batches])[: len(x)]
-        if why := objection(what, found):
+        if why := objection(source, found):
             left_out(work, name, why)
         else:
             kept[name] = call

@@ -97,16 +97,16 @@ def _against_pandas(folder: Path) -> Iterator[Row]:
     options, small = IdsOptions(epochs=3), write_flows(folder / "small.csv", 5000)
     ids.train([], [small], folder / "run", options)
     convert(folder / "run", output=folder / "b")
-    what, target = peers.subject_of(folder / "run"), ids.read_target([small], *ids.wanted(options), options)
+    source, target = peers.source_of(folder / "run"), ids.read_target([small], *ids.wanted(options), options)
     data = ids.prepare(target, ids.columns_of([target]), options)
-    (network,), x = what.networks, what.evidence.traces[0].network_inputs[..., None]
+    (network,), x = source.networks, source.data.traces[0].network_inputs[..., None]
     forms = {
         (name, size): content
         for size in (16, 128)
         for name, content in peers.litert_batch_files(network, x, size).items()
     }
     calls = {key: peers.call_of(content) for key, content in forms.items()}
-    calls = {key: call for key, call in calls.items() if peers.passing("flows", {key[0]: call}, what, key[1], x)}
+    calls = {key: call for key, call in calls.items() if peers.passing("flows", {key[0]: call}, source, key[1], x)}
     times = interleaved([(call, [x[:size]]) for (_, size), call in calls.items()])
     _, (name, size) = min((time / key[1], key) for time, key in zip(times, calls, strict=True))
     columns = {column.name: column.categories for column in data.schema.columns}
@@ -122,7 +122,7 @@ def _against_pandas(folder: Path) -> Iterator[Row]:
     yield Row("`run` on 1M flows, file to file", took, f"{memory:,.0f} MB", theirs, peer, 2)
     yield Row("The same, against its own growth", took, "", 10 * short, f"ten times 100k flows, {least:,.0f} MB", 0.9)
 
-    rows = np.resize(what.evidence.check, (50_000, what.evidence.check.shape[1]))
+    rows = np.resize(source.data.check, (50_000, source.data.check.shape[1]))
     one, every = (edgekit.load(folder / "b", threads=threads) for threads in (1, machine.cores()))
     short, alone, shared = interleaved([(one, [rows[:5000]]), (one, [rows]), (every, [rows])], 5)
     yield Row("A batch of 50k flows, Python", alone, "", 10 * short, "ten times 5k", 0.9)

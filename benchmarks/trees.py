@@ -20,10 +20,11 @@ from sklearn.datasets import make_classification
 from sklearn.ensemble import RandomForestClassifier
 
 import edgekit
-from benchmarks.common import CACHE, Row, against, cached, left_out, our_levels, session
-from edgekit.convert import convert, importing
-from edgekit.convert.codegen.program import emit
-from edgekit.convert.workshop import host_levels
+from benchmarks.common import CACHE, Row, against, cached, left_out, lowered, our_levels, session
+from edgekit.convert import convert
+from edgekit.convert.codegen.emitter import emit
+from edgekit.convert.codegen.scheduling import schedule
+from edgekit.convert.workspace import host_levels
 from edgekit.device_profiles.targets import Level
 from edgekit.edge_runtime import libraries
 from edgekit.edge_runtime.timing import interleaved
@@ -45,8 +46,7 @@ def _with_driver(files: dict[str, str], **macros: object) -> dict[str, str]:
 
 
 def _edgekit(model: Any, emitter: str) -> dict[str, str]:
-    pipeline = importing.lower(importing.originals([model], None, None), None)
-    return _with_driver(emit(pipeline, None, emitter).files, EDGEKIT=1)
+    return _with_driver(emit(schedule(lowered(model), emitter)).files, EDGEKIT=1)
 
 
 def _tl2cgen(model: Any, x: np.ndarray, quantize: int, folder: Path) -> tuple[dict[str, str], str]:

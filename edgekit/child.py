@@ -8,7 +8,8 @@ from pathlib import Path
 
 def start(*arguments: str | Path, stderr: int = subprocess.PIPE) -> subprocess.Popen[bytes]:
     """With pipes to it, and with the packages that this process has. It runs nothing from the current folder."""
-    search = os.pathsep.join([str(Path(__file__).parents[1]), *filter(None, sys.path)])
+    ours, folders = str(Path(__file__).parents[1]), list(filter(None, sys.path))
+    search = os.pathsep.join(folders if ours in folders else [ours, *folders])
     return subprocess.Popen(
         [sys.executable, "-P", *arguments],
         stdin=subprocess.PIPE,

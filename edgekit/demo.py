@@ -12,7 +12,7 @@ import numpy as np
 
 import edgekit
 from edgekit.convert import convert
-from edgekit.convert.workshop import host_levels
+from edgekit.convert.workspace import host_levels
 from edgekit.edge_runtime import answers, litert
 from edgekit.edge_runtime.timing import interleaved
 from edgekit.errors import EdgekitError
@@ -46,11 +46,11 @@ DEMO = Format("demo folder", "demo.json", 1, Demo)
 BUNDLE_NAME, ANSWERS_NAME, USER = "stress.edgekit", "answers.csv", "simulated1"
 
 
-def stock_chain(original: Chain, bundle: Path, manifest: Manifest, scratch: Path) -> Callable[[np.ndarray], Any]:
+def stock_chain(source: Chain, bundle: Path, manifest: Manifest, scratch: Path) -> Callable[[np.ndarray], Any]:
     """A NumPy scaler, the fastest .tflite that passed the gate, and m2cgen's own C for the forest."""
     import m2cgen
 
-    (imputer, scaler), (forest,) = original.front, original.head
+    (imputer, scaler), (forest,) = source.front, source.head
     code = m2cgen.export_to_c(forest).replace("void score(", '__attribute__((visibility("default"))) void score(')
     score = ctypes.CDLL(str(Compiler(scratch).library({"forest.c": code}, host_levels()[0], "-O2"))).score
     tflite = manifest.program.networks[0].tflite
@@ -75,7 +75,7 @@ def run(output: Path) -> Result:
         log.info("Training on simulated wristband signals")
         simulation.write_users(stage / "signals", users=3, seconds=3600)
         _, pipelines = recipe.train(stage / "signals", stage / "run", StressOptions(epochs=5))
-        manifest = convert(stage / "run" / "users" / USER, output=stage / BUNDLE_NAME)
+        manifest = convert(stage / "run" / "users" / USER, output=stage / BUNDLE_NAME, all_forms=True)
         with muted():
             model = edgekit.load(stage / BUNDLE_NAME)
         signals = stage / "signals" / f"{USER}.csv"

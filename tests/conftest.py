@@ -8,7 +8,7 @@ from click.testing import CliRunner
 
 from edgekit.cli import main
 from edgekit.convert import convert
-from edgekit.convert.workshop import Workshop
+from edgekit.convert.workspace import Workspace
 from edgekit.quiet import import_keras
 from edgekit.train.options import StressOptions
 from edgekit.train.stress import recipe, simulation
@@ -28,8 +28,8 @@ def rng():
 
 
 @pytest.fixture(scope="session")
-def shop(tmp_path_factory):
-    return Workshop.at(tmp_path_factory.mktemp("shop"))
+def workspace(tmp_path_factory):
+    return Workspace(tmp_path_factory.mktemp("workspace"))
 
 
 @pytest.fixture

@@ -6,23 +6,35 @@ import subprocess
 import numpy as np
 import pytest
 
-from edgekit.convert import importing
-from edgekit.convert.codegen.program import emit
+from edgekit.convert.codegen.emitter import emit
+from edgekit.convert.codegen.scheduling import schedule
 from edgekit.convert.gate import staged
+from edgekit.convert.passes.fold import fold_scalers
+from edgekit.convert.passes.fuse import fuse_networks
+from edgekit.convert.quantize.dynamic import dynamic
+from edgekit.convert.quantize.schemes import Scheme
 from edgekit.firmware_export import export
 from edgekit.formats.bundle import BUNDLE
+from edgekit.importers import lowering
 from edgekit.inputs.arrays import flatten, narrow_columns
+from edgekit.ir.ops import Network
 
 
 def lowered(*models, preprocess=None, head=None):
-    return importing.lower(importing.originals(models, preprocess, head), None)
+    return fuse_networks(lowering.lower(lowering.chains(models, preprocess, head))[0])
 
 
-def compiled(shop, *models, precision="float32", emitter="packed", levels=(), optimize="-O3", **parts):
+def emitted(pipeline, scheme="float32", trees="packed", board=None):
+    if scheme != "float32":
+        pipeline = pipeline.with_networks([Network(dynamic(op.body, Scheme(scheme), {})) for op in pipeline.networks])
+    return emit(schedule(fold_scalers(pipeline, bool(board)), trees, board))
+
+
+def compiled(workspace, *models, scheme="float32", emitter="packed", levels=(), optimize="-O3", **parts):
     pipeline = lowered(*models, **parts)
-    assert not any(graph.obstacle for graph in pipeline.graphs), pipeline.graphs[0].obstacle
+    assert all(isinstance(network, Network) for network in pipeline.networks), pipeline.networks[0].obstacle
     optimize = "-O0" if emitter == "m2cgen" else optimize
-    return shop.open(pipeline, shop.build(emit(pipeline, precision, emitter), levels, optimize), "native")
+    return workspace.open(pipeline, workspace.build(emitted(pipeline, scheme, emitter), levels, optimize), "native")
 
 
 def shaken(model, rng):

@@ -35,12 +35,14 @@ def convert(
     `choices` are the fields of `Options`.
     """
     # Imported here so that `--help` and the converter's child process do not pay for them.
-    from edgekit.convert import contest, importing, loading, packing, subject
+    from edgekit.convert import bundling, source
     from edgekit.convert.data import Data
-    from edgekit.convert.tflite import Converter
-    from edgekit.convert.workshop import Workshop
+    from edgekit.convert.search.search import Search
+    from edgekit.convert.tflite.converter import Converter
+    from edgekit.convert.workspace import Workspace
     from edgekit.formats.bundle import BUNDLE
     from edgekit.formats.records import parse
+    from edgekit.importers import loading, lowering
 
     try:
         options = parse(Options, choices)
@@ -59,17 +61,16 @@ def convert(
         tempfile.TemporaryDirectory(prefix="edgekit-", ignore_cleanup_errors=True) as scratch,
         contextlib.closing(Converter()) as converter,
     ):
-        shop = Workshop.at(Path(scratch), options.device)
-        if any(map(loading.holds_keras, models)):
-            converter.start()
+        workspace = Workspace(Path(scratch), options.device)
+        converter.start_for(models)
         log.info("Reading the model")
         if runs:
-            what = subject.from_run_folder(runs[0], shop)
+            imported = source.from_run_folder(runs[0], workspace)
         else:
-            *models, preprocess, head = (loading.load_object(o, trust_pickle) for o in (*models, preprocess, head))  # type: ignore[assignment]
-            sources = importing.originals(models, preprocess, head)
-            given = None if data is None else Data.of(data, label)
-            what = subject.from_objects(sources, given, classes, options, shop)
-        outcome = contest.hold(what, options, shop, converter)
-        log.info("Writing the bundle and checking its own files")
-        return packing.write_bundle(what, outcome, options, shop, Path(output))
+            *loaded, preprocess, head = (
+                loading.load_object(part, trust_pickle) for part in (*models, preprocess, head)
+            )
+            members, given = lowering.chains(loaded, preprocess, head), None if data is None else Data.of(data, label)
+            imported = source.from_objects(members, given, classes, options, workspace)
+        with contextlib.closing(Search(imported, options, workspace, converter)) as search:
+            return bundling.write_bundle(search, Path(output))

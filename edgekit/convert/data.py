@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from edgekit.convert.loading import is_path
 from edgekit.errors import InputError
+from edgekit.importers.loading import is_path
 from edgekit.inputs import arrays, samples
 from edgekit.inputs.samples import Batch
 from edgekit.inputs.schema import LABEL_NAMES, TIME_NAMES, Column, Schema, Shape
@@ -119,6 +119,7 @@ class Data:
 
         def draw() -> tuple[np.ndarray, ...]:
             parts = [np.concatenate(part) if len(part) > 1 else part[0] for part in zip(*held, strict=True)]
+            held.clear()
             kept = np.argsort(parts[0])[:most]
             return tuple(part[kept] for part in parts)
 
@@ -127,9 +128,10 @@ class Data:
             if len(batch.x):
                 labelled &= batch.labels is not None
                 labels = np.full(len(batch.x), "") if batch.labels is None else batch.labels
-                held.append((generator.random(len(batch.x)), batch.x, labels, rows + batch.ready))
+                x = batch.x.astype(np.uint8) if self.is_images else batch.x  # the pixels came as bytes
+                held.append((generator.random(len(x)), x, labels, rows + batch.ready))
                 if sum(len(lots) for lots, *_ in held) > 2 * most:
-                    held = [draw()]
+                    held.append(draw())
             rows += batch.count
         if not held:
             raise InputError(
@@ -158,7 +160,7 @@ def _with_names(schema: Schema, names: Sequence[str]) -> Schema:
     return replace(schema, columns=tuple(replace(c, name=n) for c, n in zip(columns, names, strict=True)))
 
 
-def divide(count: int, needed: int, tuning: bool) -> int:
+def calibration_count(count: int, needed: int, tuning: bool) -> int:
     """How many samples calibrate, and fine-tune. The rest are the gate's, and keep to `needed` where they can."""
     wanted = count // 2 if tuning else min(300, count // 4)
     return max(1, min(wanted, max(count - needed, math.ceil(count / 20))))

@@ -14,6 +14,7 @@ class Options:
     engine: Literal["auto", "native", "litert"] = option("auto", "Generated C, or .tflite on LiteRT.")
     precision: Literal["auto", "float32", "float16", "dynamic", "int16", "int8"] = option("auto", "Of the networks.")
     trees: Literal["auto", "packed", "m2cgen"] = option("auto", "Node tables, or if/else C.")
+    all_forms: bool = option(False, "Also build and check the forms that cannot win, to compare them.")
     max_flash: str | int | None = option(None, "For the model on a microcontroller, such as 200KB.")
     max_ram: str | int | None = option(None, "Likewise.")
     shrink: bool = option(False, "Drop trees until they fit, within the gate.")

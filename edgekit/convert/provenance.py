@@ -10,9 +10,12 @@ from typing import Any
 import numpy as np
 
 from edgekit.convert.options import Options
-from edgekit.convert.subject import Subject
+from edgekit.convert.source import Source
 from edgekit.formats.bundle import Build
-from edgekit.importers.tflite_model import TfliteModel
+from edgekit.importers.protocol import importer_of
+from edgekit.ir import ops
+from edgekit.ir.tensor import Weights
+from edgekit.ir.trees import Ensemble
 
 _PACKAGES = ("numpy", "scikit-learn", "xgboost", "keras", "tf-keras", "tensorflow", "ai-edge-litert", "ziglang")
 
@@ -25,24 +28,23 @@ def _digest(parts: Iterable[Any]) -> str:
     return digest.hexdigest()
 
 
-def _model_parts(subject: Subject) -> Iterator[Any]:
-    for network in subject.networks:
-        yield from (
-            [np.frombuffer(network.content, np.uint8)] if isinstance(network, TfliteModel) else network.get_weights()
-        )
-    for member in subject.pipeline.members:
-        yield member.preprocessing
-        if member.head:
-            yield from (member.head.preprocessing, *vars(member.head.trees).values())
+def _model_parts(source: Source) -> Iterator[Any]:
+    """A network's weights come from its importer, since an external one has none in the graph."""
+    for network in source.networks:
+        importer = importer_of(network)
+        yield from importer.weights(network) if importer else ()
+    for node in source.pipeline.graph.nodes:
+        for part in () if isinstance(node.op, ops.Network | ops.External) else vars(node.op).values():
+            yield from vars(part).values() if isinstance(part, Weights | Ensemble) else [part]
 
 
-def build_of(subject: Subject, options: Options, device: str) -> Build:
-    evidence, versions = subject.evidence, {}
+def build_of(source: Source, options: Options, device: str) -> Build:
+    data, versions = source.data, {}
     for name in _PACKAGES:
         with contextlib.suppress(metadata.PackageNotFoundError):
             versions[name] = metadata.version(name)
     inputs = {
-        "model": _digest(_model_parts(subject)),
-        "data": _digest([evidence.calibration, evidence.check, evidence.truth]),
+        "model": _digest(_model_parts(source)),
+        "data": _digest([data.calibration, data.check, data.truth]),
     }
     return Build(dataclasses.asdict(options) | {"device": device}, inputs, versions)

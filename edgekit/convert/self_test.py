@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from edgekit.convert.codegen.syntax import literals, render
-from edgekit.convert.ir import Pipeline
-from edgekit.convert.subject import Subject
+from edgekit.convert.source import Source
 from edgekit.convert.synthetic import synthetic_samples, typical_samples
 from edgekit.edge_runtime import self_test
 from edgekit.edge_runtime.model import Model
 from edgekit.edge_runtime.runner import Runner
 from edgekit.formats.program import SelfTest
+from edgekit.ir.pipeline import Pipeline
 
 _STORED_VALUES = 1024  # in a board's flash
 _LOADED_VALUES, _LOADED_WORK = 4096, 10**7  # of the test that each `load` runs
@@ -20,9 +20,9 @@ _EXACT, _QUANTIZED = 1e-4, 1e-2  # of an output's size: math libraries differ, w
 _MULTIPLIER, _INCREMENT = 1664525, 1013904223
 
 
-def answerable_samples(subject: Subject, runners: Sequence[Runner]) -> np.ndarray:
+def answerable_samples(source: Source, runners: Sequence[Runner]) -> np.ndarray:
     """Synthetic float32 samples that every runner answers. For a calibrated form they keep near the data's middle."""
-    pipeline = subject.pipeline
+    pipeline = source.pipeline
     count = int(np.clip(10**9 // pipeline.work, 2, 256))
 
     def answered(samples: np.ndarray) -> np.ndarray:
@@ -31,8 +31,8 @@ def answerable_samples(subject: Subject, runners: Sequence[Runner]) -> np.ndarra
 
     samples = answered(synthetic_samples(pipeline)[:count])
     for reach in (0.4, 0.1, 0):
-        if 4 * len(samples) < count and not subject.synthetic:
-            samples = answered(typical_samples(subject.evidence.check, pipeline.schema.channels, count, reach))
+        if 4 * len(samples) < count and not source.synthetic:
+            samples = answered(typical_samples(source.data.check, pipeline.schema.channels, count, reach))
     return samples
 
 
@@ -89,7 +89,7 @@ def _with_gaps(model: Model, samples: np.ndarray) -> np.ndarray:
     return copies[: len(columns)][~model.runner.run(copies[: len(columns)])[1]]
 
 
-def for_board(model: Model, samples: np.ndarray) -> str:
+def for_board(model: Model, samples: np.ndarray, prefix: str) -> str:
     """The text of self_test.c."""
     program = model.runner.program
     samples = samples[: int(np.clip(_STORED_VALUES // model.schema.size, 2, _MOST_SAMPLES)) // 2]
@@ -100,6 +100,8 @@ def for_board(model: Model, samples: np.ndarray) -> str:
     expected = np.array([_from_seed(model, 0)]) if seeded else model.runner.run(samples)[0]
     return render(
         "self_test.c",
+        name=prefix,
+        NAME=prefix.upper(),
         samples=list(map(literals, samples)),
         expected=list(map(literals, expected)),
         inputs=[(view.size, view.dtype == np.int8) for view in model.runner.context().ends[0][0]] if seeded else [],

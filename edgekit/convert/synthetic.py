@@ -4,19 +4,20 @@ import math
 
 import numpy as np
 
-from edgekit.convert.ir import Pipeline
 from edgekit.inputs.schema import join
+from edgekit.ir import ops
 from edgekit.ir.columns import Preprocessing, raw_values
+from edgekit.ir.pipeline import Pipeline, fronts
 from edgekit.ir.trees import Ensemble
 
 _RANDOM_VALUES = 5_000_000
 
 
 def _split_values(trees: Ensemble, feature: int) -> np.ndarray:
-    own = (trees.left >= 0) & (trees.feature == feature)
-    if (trees.category_set[own] >= 0).any():
+    splits = (trees.left >= 0) & (trees.feature == feature)
+    if (trees.category_set[splits] >= 0).any():
         return np.arange(trees.category_sets.shape[1] + 1.0)
-    bars = np.unique(trees.threshold[own])
+    bars = np.unique(trees.threshold[splits])
     return np.concatenate([np.nextafter(bars, -np.inf), bars, np.nextafter(bars, np.inf)]).astype(float)
 
 
@@ -39,11 +40,11 @@ def probe_rows(preprocessing: Preprocessing, trees: Ensemble | None, count: int)
 def synthetic_samples(pipeline: Pipeline) -> np.ndarray:
     schema, first = pipeline.schema, pipeline.members[0]
     count = max(8, min(1000, _RANDOM_VALUES // schema.size))
-    if first.head and not first.graph:
-        return probe_rows(first.head.preprocessing, first.head.trees, count)
-    if first.preprocessing:
-        rows = count * schema.size // first.preprocessing.width
-        return probe_rows(first.preprocessing, None, rows).reshape(count, -1)
+    front = fronts(first)[0]
+    if not first.networks:
+        return probe_rows(front, next((op.ensemble for op in first.ops_of(ops.Trees)), None), count)
+    if not front.only_casts:
+        return probe_rows(front, None, count * schema.size // front.width).reshape(count, -1)
     generator = np.random.default_rng(0)
     if schema.image:
         return generator.uniform(0, 255, (count, schema.size)).astype(np.float32)
@@ -60,7 +61,7 @@ def synthetic_samples(pipeline: Pipeline) -> np.ndarray:
 
 
 def typical_samples(real: np.ndarray, channels: int, count: int, reach: float) -> np.ndarray:
-    """Each value is drawn on its own from its column's quantiles within `reach` of the median, so none is a row."""
+    """Each value is drawn on its splits from its column's quantiles within `reach` of the median, so none is a row."""
     columns = real.reshape(-1, channels)[:: max(1, real.size // _RANDOM_VALUES)]
     columns = np.where(np.isfinite(columns), columns, np.nan)
     columns[0] = np.nan_to_num(columns[0])

@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from edgekit.convert.ir import Pipeline
 from edgekit.convert.options import Options
 from edgekit.errors import EdgekitError, InputError, listing
 from edgekit.formats.bundle import SourceScore
 from edgekit.inputs.schema import Label, Task, match_labels, plain_label
+from edgekit.ir import ops
+from edgekit.ir.pipeline import Pipeline
 from edgekit.report.metrics import confusion
 
 _Z = 2.33  # one-sided, 1%
@@ -146,8 +147,9 @@ def _as_regressor(task: Task, outputs: np.ndarray, labels: np.ndarray, may_class
 def settle(
     pipeline: Pipeline, outputs: np.ndarray, labels: np.ndarray | None, names: Sequence[Label] | None, options: Options
 ) -> Settled:
-    """The task of trees and of a vote is fixed. A network's is only what its last layer suggests."""
-    task, fixed = pipeline.task, bool(pipeline.heads) or len(pipeline.members) > 1
+    """The task of an estimator and of a vote is fixed. A network's is only what its last layer suggests."""
+    ends_in_network = [isinstance(member.nodes[-1].op, ops.Network | ops.External) for member in pipeline.members]
+    task, fixed = pipeline.task, ends_in_network != [True]
     asked = "classifier" if names and options.task == "auto" else options.task
     if fixed and asked not in ("auto", "classifier" if task.classes else "regressor"):
         raise EdgekitError(f"this model is a {'classifier' if task.classes else 'regressor'}, and cannot be a {asked}")
@@ -166,7 +168,7 @@ def settle(
         return Settled(task)
     if not task.classes:
         return _as_regressor(task, outputs, labels, classlike and one_vector and len(_spellings(labels)) == 2, options)
-    if not names and not pipeline.heads:
+    if not names and all(ends_in_network):
         task = _named_by_labels(task, labels)
     _check_classifier(task, outputs, truth := task.truth(labels), guessed, options)
     return Settled(task, truth)

@@ -9,8 +9,8 @@ from edgekit import child
 from edgekit.errors import EdgekitError
 
 _TRIES = 3
-# It reads the clock itself, since nothing of edgekit or NumPy may be imported before that starts. A child inherits its
-# parent's folders in front of the standard library, where searching them would add to the time of every import.
+# It reads the clock itself, since nothing of edgekit or NumPy may be imported before that starts. The standard library
+# goes first, since searching the parent's other folders would add to the time of every import.
 _PROGRAM = """
 import os, sys, time
 stdlib = os.path.dirname(os.__file__)

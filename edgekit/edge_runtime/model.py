@@ -33,7 +33,7 @@ class _Shortcuts(threading.local):
     def __init__(self, runner: Runner, schema: Schema, task: Task, early: bool = False) -> None:
         self.table: dict[tuple[tuple[int, ...], np.dtype[Any]], tuple[Callable[..., int], Any, ndarray]] = {}
         context = runner.context()
-        early = early and bool(runner.program.voters)
+        early = early and runner.program.stops_early
         if len(schema.shapes) > 1 or len(task.shapes) > 1 or schema.image:  # pixels are checked first
             return
         suffixes: dict[np.dtype[Any], str] = {np.dtype("float32"): ""}

@@ -168,7 +168,7 @@ def _result(case: _Case, microseconds: np.ndarray, inputs: str) -> dict[str, Any
         "layers": layers,
         "stages": _native_stages(layers) or _litert_stages(model, rows),
     }
-    if model.runner.program.voters:
+    if model.runner.program.stops_early:
         result["early_exit"] = early_exit_times(model, rows)
     return result | {"machine": machine.state()}
 

@@ -13,6 +13,7 @@ from edgekit.formats.program import Engine, Program, Slot, Tflite
 from edgekit.inputs.schema import join, rule_holds
 
 _MIN_ROWS_PER_THREAD = 64
+_PICTURES_AT_ONCE = 32
 WIDE, EARLY, MIXED = 1, 2, 4  # the bits of a mode, as in model.h
 
 
@@ -53,15 +54,15 @@ class Runner:
         return self._local.context
 
     def mode(self, dtype: np.dtype[Any], early: bool = False) -> int:
-        return WIDE * bool(dtype == np.float64) | EARLY * bool(early and self.program.voters)
+        return (WIDE if dtype == np.float64 else 0) | (EARLY if early and self.program.stops_early else 0)
 
     def _typed(self, rows: np.ndarray, early: bool, narrow: np.ndarray | None) -> tuple[np.ndarray, int]:
         """The rows as the library takes them, and the mode that says how."""
-        if not self.program.takes_float64:
+        if not self.program.takes_float64 or rows.dtype == np.uint8:
             with np.errstate(over="ignore"):
                 rows = rows.astype(np.float32, copy=False)
         holds = [] if narrow is None else [rule_holds(rule, narrow) for rule in self.program.type_rules]
-        if any(own != (rows.dtype == np.float32) for own in holds):
+        if any(held != (rows.dtype == np.float32) for held in holds):
             rows = np.hstack([rows, np.tile(np.array(holds, np.float64), (len(rows), 1))])
             return np.ascontiguousarray(rows), self.mode(rows.dtype, early) | MIXED
         return np.ascontiguousarray(rows), self.mode(rows.dtype, early)
@@ -69,11 +70,15 @@ class Runner:
     def run(
         self, rows: np.ndarray, early: bool = False, narrow: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The outputs of float32 or float64 rows, and which rows the pipeline refuses.
+        """The outputs of float32, float64 or uint8 rows, and which rows the pipeline refuses.
 
         With `early`, a vote gives only as many of its votes as decide the class. `narrow` marks the columns that are
         computed in float32, where the rows came from a DataFrame.
         """
+        if rows.dtype == np.uint8 and len(rows) > _PICTURES_AT_ONCE:  # as floats, all would take four times the room
+            parts = (self.run(rows[i : i + _PICTURES_AT_ONCE], early) for i in range(0, len(rows), _PICTURES_AT_ONCE))
+            outputs, refusals = zip(*parts, strict=True)
+            return np.concatenate(outputs), np.concatenate(refusals)
         rows, mode = self._typed(rows, early, narrow)
         y, refused = np.empty((len(rows), self.outputs), np.float32), np.empty(len(rows), bool)
         shares = min(self.threads, len(rows) // _MIN_ROWS_PER_THREAD) if self.engine == "native" else 1
@@ -100,20 +105,24 @@ class Runner:
             refused[i] = context.stepwise(row.tobytes(), mode)
             y[i] = context.y
 
-    def trace(self, rows: np.ndarray, narrow: np.ndarray | None = None) -> list[tuple[np.ndarray, np.ndarray]]:
-        """The flat inputs and outputs of each network, on rows that the pipeline accepts."""
+    def trace(
+        self, rows: np.ndarray, narrow: np.ndarray | None = None, inputs: bool = True
+    ) -> list[tuple[np.ndarray, np.ndarray]]:
+        """The flat inputs and outputs of each network, on rows that the pipeline accepts. The `inputs` may be left
+        out, since they can be large."""
         context = self.context()
         seen: list[tuple[list[np.ndarray], list[np.ndarray]]] = [([], []) for _ in context.ends]
 
         def watch(network: int, end: int) -> None:
-            own = self.program.networks[network]
-            pairs = zip(context.ends[network][end], (own.inputs, own.outputs)[end], strict=True)
-            seen[network][end].append(join([(view.astype(np.float32) - s.zero) * (s.scale or 1) for view, s in pairs]))
+            slots = (self.program.networks[network].inputs, self.program.networks[network].outputs)[end]
+            pairs = zip(context.ends[network][end], slots, strict=True)
+            values = join([(view.astype(np.float32) - slot.zero) * (slot.scale or 1) for view, slot in pairs])
+            seen[network][end].append(values if end or inputs else np.empty((1, 0)))
 
-        rows, mode = self._typed(rows, False, narrow)
-        for row in rows:
+        for i in range(len(rows)):
+            row, mode = self._typed(rows[i : i + 1], False, narrow)
             context.stepwise(row.tobytes(), mode, watch)
-        return [(np.concatenate(inputs), np.concatenate(outputs)) for inputs, outputs in seen]
+        return [(np.concatenate(before), np.concatenate(after)) for before, after in seen]
 
 
 def _guarded(

@@ -93,8 +93,7 @@ def _answer_image(model: Model, name: str, content: bytes) -> Result:
     votes = []
     for i, (_, (y,)) in enumerate(model.runner.trace(rows)):
         shares = np.r_[1 - y, y] if len(y) == 1 else y
-        voter = program.voters[i] if program.voters else str(i + 1)
-        votes.append((voter, str(model.task.classes[shares.argmax()]), f"{shares.max():.1%}"))
+        votes.append((program.voters[i], str(model.task.classes[shares.argmax()]), f"{shares.max():.1%}"))
     return replace(result, tables=[*result.tables, [("Member", "Vote", "Its probability"), *votes]])
 
 

@@ -12,19 +12,18 @@ from edgekit import __version__
 from edgekit.device_profiles.devices import is_microcontroller
 from edgekit.errors import EdgekitError
 from edgekit.firmware_export import emulated, micro
-from edgekit.formats.bundle import BUNDLE, Manifest
+from edgekit.formats import migrations
+from edgekit.formats.bundle import ANY_NAME, BUNDLE, EXPORT_C, EXPORT_TFLM, Manifest
 from edgekit.formats.folder import Folder, Format
 from edgekit.toolchain.compiler import write_files
 
-# For each format: where the sources go, and its other files with their templates.
+# For each format, the files beside the model's sources, with their templates.
 _LAYOUTS = {
-    "c": ("src", {"CMakeLists.txt": "CMakeLists.txt", "zephyr/module.yml": "module.yml", "example/main.c": "main.c"}),
-    "arduino": (
-        "src",
-        {"library.properties": "library.properties", "examples/{0}_example/{0}_example.ino": "sketch.ino"},
-    ),
-    "tflm": ("src", {"src/{0}_tflm.h": "tflm.h", "src/{0}_tflm.cpp": "tflm.cpp", "example/main.cpp": "tflm_main.cpp"}),
+    "c": {"CMakeLists.txt": "CMakeLists.txt", "zephyr/module.yml": "module.yml", "example/main.c": "main.c"},
+    "arduino": {"library.properties": "library.properties", "examples/{0}_example/{0}_example.ino": "sketch.ino"},
+    "tflm": {"src/{0}_tflm.h": "tflm.h", "src/{0}_tflm.cpp": "tflm.cpp", "example/main.cpp": "tflm_main.cpp"},
 }
+_TAKEN = ("ek", "at", "layer", "step", "operation", "math", "string", "stdint", "stddef", "stdio", "float", "arduino")
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader(__name__),
     trim_blocks=True,
@@ -44,41 +43,15 @@ EXPORT = Format("firmware export", "export.json", 1, Export)
 
 def c_name(text: str) -> str:
     name = re.sub(r"[\W_]+", "_", text, flags=re.ASCII).strip("_").lower()[:40]
-    taken = (
-        "ek",
-        "at",
-        "layer",
-        "step",
-        "operation",
-        "math",
-        "string",
-        "stdint",
-        "stddef",
-        "stdio",
-        "float",
-        "arduino",
-    )
-    return f"model_{name}".rstrip("_") if not name[:1].isalpha() or name.partition("_")[0] in taken else name
+    return f"model_{name}".rstrip("_") if not name[:1].isalpha() or name.partition("_")[0] in _TAKEN else name
 
 
-def _renamed(bundle: Folder[Manifest], folder: str, name: str) -> dict[str, str]:
+def _sources(bundle: Folder[Manifest], folder: str, name: str) -> dict[str, str]:
     """Every external symbol and file starts with `name`, so that several models link together."""
     files = {}
-    for path in (path for path in bundle.checksums if path.startswith(f"{folder}/") and not path.endswith("library.c")):
-        file, text = Path(path).name, bundle.file(path).read_text("utf-8")
-        if not file.startswith("ek_"):
-            # The opening comment holds the user's own column and class names.
-            opening, end, code = text.partition("*/")
-            code = re.sub(r"\bMODEL_", f"{name.upper()}_", re.sub(r"\bmodel(?=_|\.h\b)", name, code))
-            text = (
-                opening.replace(" MODEL_INPUTS ", f" {name.upper()}_INPUTS ").replace(
-                    " MODEL_OUTPUTS ", f" {name.upper()}_OUTPUTS "
-                )
-                + end
-                + code
-            )
-            file = name + file.removeprefix("model") if file.startswith("model.") else f"{name}_{file}"
-        files[file] = text
+    for file, text in migrations.export_sources(bundle, folder).items():
+        file = file if file.startswith(("ek_", ANY_NAME)) else f"{ANY_NAME}_{file}"
+        files[file.replace(ANY_NAME, name)] = text.replace(ANY_NAME, name).replace(ANY_NAME.upper(), name.upper())
     return files
 
 
@@ -92,7 +65,7 @@ def export(path: Path, output: Path, layout: str = "c", name: str | None = None)
             "edgekit convert MODEL --device BOARD -o BUNDLE (`edgekit devices` lists the boards)"
         )
     EXPORT.check_replaceable(output)
-    sources = _renamed(bundle, "around_tflite" if layout == "tflm" else "c", name)
+    sources = _sources(bundle, EXPORT_TFLM if layout == "tflm" else EXPORT_C, name)
     values: dict[str, Any] = {"name": name, "NAME": name.upper(), "manifest": manifest, "version": __version__}
     values["sources"] = sorted(file for file in sources if file.endswith(".c"))
     if layout == "tflm":
@@ -101,11 +74,14 @@ def export(path: Path, output: Path, layout: str = "c", name: str | None = None)
     else:
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
             measured = emulated.check(bundle, sources, name, Path(scratch))
-    folder, others = _LAYOUTS[layout]
     with EXPORT.create(output) as stage:
-        write_files(stage / folder, sources)
+        write_files(stage / "src", sources)
         write_files(
-            stage, {file.format(name): _TEMPLATES.get_template(f"{t}.j2").render(values) for file, t in others.items()}
+            stage,
+            {
+                file.format(name): _TEMPLATES.get_template(f"{t}.j2").render(values)
+                for file, t in _LAYOUTS[layout].items()
+            },
         )
         EXPORT.write_index(stage, Export(layout, name))
     return {"name": name, "format": layout, "device": manifest.device.name} | asdict(measured)

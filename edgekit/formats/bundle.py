@@ -7,6 +7,8 @@ from edgekit.formats.folder import Format
 from edgekit.formats.program import RUNNABLE, Engine, Runnable
 
 SAMPLES_FILE = "samples.npy"  # synthetic inputs
+# A board's C, and the C around its network for TFLite Micro. Symbols and file names there start with ANY_NAME.
+EXPORT_C, EXPORT_TFLM, ANY_NAME = "export/c", "export/tflm", "@name@"
 
 
 @dataclass(frozen=True)

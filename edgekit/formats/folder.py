@@ -82,6 +82,10 @@ class Format(Generic[T_co]):
             )
         if index.pop("checksum", None) != _seal(index):
             raise EdgekitError(f"{folder}: {self.index} was altered; copy or write the {self.noun} again")
+        if index["format"] in range(self.version):
+            from edgekit.formats.migrations import upgrade_index  # not on the path to a first answer
+
+            upgrade_index(self.noun, index)
         try:
             checksums = parse(dict[str, str], index["files"])
             keys = index.keys() - {"kind", "format", "edgekit", "files"}

@@ -74,7 +74,8 @@ class Program:
     native: bool  # whether the libraries can run the networks themselves
     operations: tuple[Operation, ...]
     members: int
-    voters: tuple[str, ...] = ()  # the members' names, in the order of a vote that can stop early
+    voters: tuple[str, ...] = ()  # the members' names, in the order in which they run
+    stops_early: bool = False  # whether the libraries can end a vote once its class is certain
     takes_float64: bool = True  # a microcontroller's code takes float32 alone
     type_rules: tuple[TypeRule, ...] = ()  # for a DataFrame with float32 columns among others
 

@@ -51,7 +51,7 @@ class Trace:
 
 @dataclass(frozen=True)
 class CheckData:
-    """The data that a conversion is calibrated on and judged by. Samples are raw, flat rows."""
+    """The data that a conversion is calibrated on and judged by. Samples are raw, flat rows; pixels are bytes."""
 
     calibration: np.ndarray
     check: np.ndarray
@@ -72,9 +72,7 @@ class CheckData:
                 Trace(file[f"outputs_{i}"], file.get(f"network_inputs_{i}"), file.get(f"network_outputs_{i}"))
                 for i in range(members)
             )
-            stored = (file["calibration"], file["check"])
-            calibration, check = (x.astype(np.float32) if x.dtype == np.uint8 else x for x in stored)
-            return CheckData(calibration, check, file.get("truth"), traces, file.get("families"))
+            return CheckData(file["calibration"], file["check"], file.get("truth"), traces, file.get("families"))
 
 
 RUN = Format("run folder", "run.json", 3, Run)

@@ -1,4 +1,5 @@
-"""Models in their own frameworks: their answers, and the plain forms of scikit-learn and XGBoost objects.
+"""Models in their own frameworks: how each is recognized, lowered to the graph, and asked for its answers.
 
-Training stores both in run folders and conversion is judged by them, so this sits below the two.
+Each framework is a file or a folder here that defines an `IMPORTER`; see `protocol`. Training stores lowered models
+in run folders, so this package sits below both it and the converter.
 """

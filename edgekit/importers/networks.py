@@ -1,117 +1,77 @@
-"""Call a Keras or TFLite model on flat lists of tensors, and read what its outputs mean."""
+"""What the importers of networks share."""
 
-import contextlib
-import warnings
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from edgekit.errors import EdgekitError, UnsupportedError, gist
-from edgekit.importers.tflite_model import TfliteModel
-from edgekit.inputs.schema import Shape
-from edgekit.quiet import import_keras
-
-_BATCH_VALUES = 1 << 21
-
-
-def is_keras2(model: Any) -> bool:
-    return any(kind.__module__.startswith("tf_keras.") for kind in type(model).__mro__)
+from edgekit.errors import EdgekitError
+from edgekit.importers.flow import Flow
+from edgekit.importers.protocol import Signature
+from edgekit.inputs.schema import Shape, Task
+from edgekit.ir import ops
+from edgekit.ir.columns import Preprocessing
+from edgekit.ir.tensor import Tensor
 
 
-def functional(model: Any) -> Any:
-    """The graph behind a Sequential or Functional model; None for anything else."""
-    if not type(model).__module__.startswith("keras."):
-        return None
-    inner = getattr(model, "_functional", model)
-    return inner if hasattr(inner, "_nodes_by_depth") else None
+class NoKernel(Exception):
+    """Raised by a rule for a setting that has no C kernel. Its importer adds the layer, and returns an External."""
+
+    def __init__(self, setting: str = "", layer: str = "") -> None:
+        super().__init__(setting)
+        self.obstacle = ops.Obstacle(layer, setting)
+
+    def at(self, layer: str) -> "NoKernel":
+        return NoKernel(self.obstacle.setting, layer)
 
 
-def layers_of(model: Any) -> list[Any]:
-    """Every layer, those inside nested models and wrappers included."""
-    return [] if isinstance(model, TfliteModel) else list(model._flatten_layers())
+def need(condition: Any, otherwise: str) -> None:
+    if not condition:
+        raise NoKernel(otherwise)
 
 
-def mixed_precision_layers(model: Any) -> list[Any]:
-    return [layer for layer in layers_of(model) if layer.dtype_policy.name.startswith("mixed")]
-
-
-def check_convertible(model: Any) -> None:
-    if mixed := mixed_precision_layers(model):
-        raise UnsupportedError(
-            f"layer {mixed[-1].name!r} computes in mixed precision, which TFLite lacks; "
-            "save the model and convert the file, which is read as float32"
+def input_shapes(name: str, signature: Signature, flow: Flow) -> list[Shape]:
+    """The declared shapes, with free axes taken from the data and the preprocessing."""
+    declared, seen = list(signature.shapes), flow.data_shapes
+    if declared and not any(None in shape for shape in declared):
+        return declared  # type: ignore[return-value]
+    if not seen or (declared and list(map(len, declared)) != list(map(len, seen))):
+        raise EdgekitError(
+            f"the input shape of {name!r} is not fixed ({declared or 'it is subclassed or unbuilt'}); "
+            "pass --data as arrays of the shape to deploy"
         )
-    for layer in layers_of(model):
-        if getattr(layer, "stateful", False):
-            raise UnsupportedError(
-                f"layer {layer.name!r} is stateful, so its answer depends on earlier calls; "
-                "rebuild it with stateful=False and copy the weights"
-            )
+    if flow.width:
+        seen = [(*shape[:-1], len(flow.features)) for shape in seen]
+    return [tuple(d or s for d, s in zip(*pair, strict=True)) for pair in zip(declared or seen, seen, strict=True)]
 
 
-def declared_shapes(model: Any) -> list[tuple[int | None, ...]] | None:
-    """Of one sample. None for a subclassed model, and None for an axis of free length."""
-    if isinstance(model, TfliteModel):
-        return list(model.shapes)
-    graph = functional(model)
-    return None if graph is None else [tuple(symbol.shape[1:]) for symbol in graph.inputs]
+def add_network(flow: Flow, network: ops.Network | ops.External) -> tuple[Tensor, ...]:
+    shapes = [x.shape for x in network.inputs]
+    if not flow.width:
+        unchanged = flow.reading(Preprocessing.identity(1)).each("to_float32")
+        return flow.builder.network(network, [unchanged.columns(shape, shape) for shape in shapes])
+    if len(shapes) > 1:
+        raise EdgekitError("--preprocess applies to a model with one input; this one has several")
+    (shape,), features = shapes, len(flow.features)
+    if features not in (shape[-1], math.prod(shape)):
+        raise EdgekitError(f"the preprocessing gives {features} features but the network takes shape {shape}")
+    rows = shape[:-1] if features == shape[-1] else ()
+    return flow.builder.network(network, [flow.each("to_float32").columns(shape, (*rows, flow.width))])
 
 
-def call(model: Any, inputs: Sequence[Any]) -> list[Any]:
-    """float32 in and out, in the order of `model.inputs` and `model.outputs`."""
-    keras = import_keras()
-    if graph := functional(model):
-        cast = [keras.ops.cast(x, symbol.dtype) for x, symbol in zip(inputs, graph.inputs, strict=True)]
-        x = keras.tree.pack_sequence_as(graph._inputs_struct, cast)
-    elif is_keras2(model):
-        x = keras.tree.pack_sequence_as(model.input, list(inputs))
-    else:
-        x = inputs[0] if len(inputs) == 1 else list(inputs)
-    with warnings.catch_warnings(action="ignore"):  # about the model's design, which is not ours to change
-        return [keras.ops.cast(y, "float32") for y in keras.tree.flatten(model(x, training=False))]
-
-
-@contextlib.contextmanager
-def _in_full_float32() -> Iterator[None]:
-    """By default a recent GPU multiplies float32 with only 10 bits of each factor."""
-    import_keras()
-    from tensorflow import config
-
-    before = config.experimental.tensor_float_32_execution_enabled()
-    config.experimental.enable_tensor_float_32_execution(False)
-    try:
-        yield
-    finally:
-        config.experimental.enable_tensor_float_32_execution(before)
-
-
-def answers(model: Any, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-    if isinstance(model, TfliteModel):
-        return model.answers(inputs)
-    step = max(1, _BATCH_VALUES // sum(x[0].size for x in inputs))
-    batches = []
-    for start in range(0, len(inputs[0]), step):
-        try:
-            with _in_full_float32():
-                batches.append(call(model, [x[start : start + step].astype(np.float32) for x in inputs]))
-        except Exception as error:
-            cause = error.__context__ or error
-            raise EdgekitError(f"Keras cannot run {model.name!r} on this data: {gist(cause)}") from error
-    return [np.concatenate([np.asarray(y) for y in parts]) for parts in zip(*batches, strict=True)]
-
-
-def probe(model: Any, shapes: Sequence[Shape]) -> list[np.ndarray]:
-    """The outputs on a few small inputs, which are valid as indices too."""
+def trial_outputs(answer: Callable[[list[np.ndarray]], list[np.ndarray]], shapes: Sequence[Shape]) -> list[np.ndarray]:
+    """On a few small inputs, which are valid as indices too."""
     generator = np.random.default_rng(0)
-    return answers(model, [generator.random((4, *shape)) for shape in shapes])
+    return answer([generator.random((4, *shape)) for shape in shapes])
 
 
-def ends_in_sigmoid(model: Any) -> bool:
-    if isinstance(model, TfliteModel):
-        return model.last_operator == "LOGISTIC"
-    graph = functional(model)
-    last = graph.outputs[0]._keras_history.operation if graph else model.layers[-1] if model.layers else None
-    if functional(last):
-        return ends_in_sigmoid(last)
-    return "sigmoid" in getattr(getattr(last, "activation", None), "__name__", type(last).__name__.lower())
+def likely_task(outputs: list[np.ndarray], ends_in_sigmoid: bool, ends_in_softmax: bool = False) -> Task:
+    """A softmax shows in the outputs, unless they were rounded to int8."""
+    shapes, y = tuple(y.shape[1:] for y in outputs), outputs[0]
+    if len(outputs) == 1 and y.ndim == 2:
+        if y.shape[1] == 1 and ends_in_sigmoid:
+            return Task("sigmoid", shapes, (0, 1))
+        if y.shape[1] > 1 and (ends_in_softmax or ((y >= 0).all() and np.allclose(y.sum(axis=1), 1, atol=1e-5))):
+            return Task("probabilities", shapes, tuple(range(y.shape[1])))
+    return Task("values", shapes)

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from edgekit.errors import UnsupportedError
-from edgekit.importers.transformers import Flow, kind_of, lower
+from edgekit.importers import estimators, sklearn_transformers
+from edgekit.importers.flow import Flow
+from edgekit.importers.protocol import Importer, Role, kind_of
 from edgekit.ir.trees import Ensemble, Link, Tree, assemble
 
 _LINKS: dict[str, Link] = {
@@ -19,7 +21,7 @@ _LINKS: dict[str, Link] = {
 }
 
 
-def corrected(model: Any) -> Any:
+def _corrected(model: Any) -> Any:
     """Before scikit-learn 1.4 a classifier's leaves held counts, which later releases take for probabilities.
     Such a model is copied, with the shares that its own release gave."""
     if RULES.get(kind_of(model)) is not _forest or not hasattr(model, "classes_"):
@@ -90,7 +92,7 @@ def _histogram_tree(predictor: Any) -> Tree:
 def _histogram_boosting(model: Any, flow: Flow) -> tuple[Flow, Ensemble]:
     if model._preprocessor is not None:  # it codes the categorical columns and moves them to the front
         categorical = [flow.features[i] for i in np.flatnonzero(model.is_categorical_)]
-        coded = lower(model._preprocessor.named_transformers_["encoder"], flow.having(categorical))
+        coded = sklearn_transformers.lower(model._preprocessor.named_transformers_["encoder"], flow.having(categorical))
         flow = flow.having([*coded.features, *(flow.features[i] for i in np.flatnonzero(~model.is_categorical_))])
     trees = [_histogram_tree(predictor) for stage in model._predictors for predictor in stage]
     link = _LINKS[type(model._loss.link).__name__]
@@ -109,3 +111,17 @@ RULES: dict[str, Callable[[Any, Flow], tuple[Flow, Ensemble]]] = {
     }.items()
     for task in ("Classifier", "Regressor")
 }
+
+
+def _lower(model: Any, flow: Flow) -> Flow:
+    flow, trees = RULES[kind_of(model)](_corrected(model), flow)
+    return estimators.ending_in(flow, model, trees)
+
+
+IMPORTER = Importer(
+    Role.ESTIMATOR,
+    matches=lambda step: kind_of(step) in RULES,
+    lower=_lower,
+    answer=lambda model, x: estimators.predictions(_corrected(model), x),
+    kinds=list(RULES),
+)

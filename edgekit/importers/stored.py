@@ -1,21 +1,28 @@
-"""A run folder's member as the oracle for probes. Its scikit-learn objects are gone, so NumPy follows their tables.
+"""Members as a run folder holds them: how they are stored, lowered again, and asked for answers to probes.
 
-On the check samples the oracle is still the source itself, whose answers the run folder recorded.
+Their scikit-learn objects are gone, so NumPy follows the tables. On the check samples the oracle is still the source
+itself, whose answers the run folder recorded.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from scipy.special import expit, softmax
 
-from edgekit.formats.run_folder import Trace
-from edgekit.importers import networks
-from edgekit.importers.chain import Samples
-from edgekit.importers.steps import Head
+from edgekit.formats.folder import Folder
+from edgekit.formats.run_folder import Run, StoredMember, Trace
+from edgekit.importers import chain, estimators, networks
+from edgekit.importers.chain import Chain, Samples
+from edgekit.importers.flow import Flow
+from edgekit.importers.keras import layers
+from edgekit.importers.loading import load_object
 from edgekit.inputs.schema import Column, Schema, Shape, join, split
+from edgekit.ir import ops
 from edgekit.ir.columns import Preprocessing, evaluate
+from edgekit.ir.graph import Graph
 from edgekit.ir.trees import Ensemble, Link
 
 _LINKS: dict[Link, Callable[[np.ndarray], np.ndarray]] = {
@@ -48,24 +55,58 @@ def _walk(trees: Ensemble, x: np.ndarray) -> np.ndarray:
     return scores / len(trees.roots) if trees.link == "mean" else _LINKS[trees.link](scores)
 
 
+def store(member: Chain, width: int, folder: Path, suffix: str) -> StoredMember:
+    """`suffix` tells the files of a vote's members apart."""
+    stored = StoredMember()
+    if member.network is not None:
+        file = f"network{suffix}.keras"
+        member.network.save(folder / file)
+        front = chain.lower_front(member.front, width, Flow()).preprocessing if member.front else None
+        stored = StoredMember(front, file, name=member.network.name if suffix else "")
+        width = member.network.outputs[0].shape[-1]
+    if member.head:
+        flow, file = chain.lower_head(member.head, width, Flow()), f"trees{suffix}.npz"
+        graph = flow.builder.graph(flow.tensors)
+        (columns,), (trees,) = graph.ops_of(ops.Columns), graph.ops_of(ops.Trees)
+        trees.ensemble.save(folder / file)
+        stored = replace(stored, head_preprocessing=columns.preprocessing, trees=file)
+    return stored
+
+
 @dataclass(frozen=True)
 class Stored:
-    preprocessing: Preprocessing | None
+    record: StoredMember
     network: Any
-    head: Head | None
+    trees: Ensemble | None
+
+    @staticmethod
+    def read(run: Folder[Run], record: StoredMember) -> "Stored":
+        network = load_object(run.file(record.network), trusted=False) if record.network else None
+        return Stored(record, network, Ensemble.load(run.file(record.trees)) if record.trees else None)
+
+    def lower(self) -> Graph:
+        flow, front = Flow(), self.record.preprocessing
+        outputs = flow.tensors
+        if self.network is not None:
+            ends = ([x.shape[1:] for x in end] for end in (self.network.inputs, self.network.outputs))
+            outputs = networks.add_network(flow.reading(front) if front else flow, layers.lower(self.network, *ends))
+        if self.trees and self.record.head_preprocessing:
+            head = Flow(flow.builder, outputs).reading(self.record.head_preprocessing)
+            outputs = (estimators.add_trees(head, self.trees),)
+        return flow.builder.graph(outputs)
 
     def head_answers(self, samples: Samples, columns: Sequence[Column] = ()) -> np.ndarray:
-        assert self.head
-        return _walk(self.head.trees, _features(self.head.preprocessing, samples.rows))
+        assert self.trees and self.record.head_preprocessing
+        return _walk(self.trees, _features(self.record.head_preprocessing, samples.rows))
 
     def answer(self, samples: Samples, schema: Schema, shapes: Sequence[Shape]) -> Trace:
         if self.network is None:
             return Trace(self.head_answers(samples))
-        features = _features(self.preprocessing, samples.rows) if self.preprocessing else samples.rows
-        features = features.astype(np.float32, copy=False)
-        embedding = join(networks.answers(self.network, split(features, shapes)))
-        outputs = self.head_answers(Samples(embedding)) if self.head else embedding
-        return Trace(outputs, features if self.preprocessing else None, embedding)
+        front = self.record.preprocessing
+        features = _features(front, samples.rows).astype(np.float32, copy=False) if front else samples.rows
+        embedding = join(chain.network_answers(self.network, split(features, shapes)))
+        outputs = self.head_answers(Samples(embedding)) if self.trees else embedding
+        return Trace(outputs, features if front else None, embedding)
 
     def with_network(self, network: Any) -> "Stored":
         return replace(self, network=network)

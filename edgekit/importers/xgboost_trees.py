@@ -2,13 +2,16 @@
 
 import itertools
 import json
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from edgekit.errors import UnsupportedError, listing
-from edgekit.importers.transformers import Flow
-from edgekit.ir.trees import Ensemble, Link, Tree, assemble
+from edgekit.importers import estimators
+from edgekit.importers.flow import Flow
+from edgekit.importers.protocol import Importer, Role, Signature, fitted_signature, kind_of
+from edgekit.ir.trees import Link, Tree, assemble
 
 KINDS = ("Booster", "XGBClassifier", "XGBRegressor", "XGBRFClassifier", "XGBRFRegressor", "XGBRanker")
 _OBJECTIVES: dict[Link, tuple[str, ...]] = {
@@ -89,7 +92,7 @@ def _categories(learner: dict[str, Any]) -> dict[int, list[Any]]:
     return found
 
 
-def lower(model: Any, flow: Flow) -> tuple[Flow, Ensemble]:
+def _lower(model: Any, flow: Flow) -> Flow:
     learner = _learner(model)
     forest, parameters = _forest(learner), learner["learner_model_param"]
     link = _link(learner["objective"]["name"], model)
@@ -121,10 +124,10 @@ def lower(model: Any, flow: Flow) -> tuple[Flow, Ensemble]:
     missing = getattr(model, "missing", None)
     if missing is not None and not np.isnan(missing):
         flow = flow.each("blank", missing, cast=True)
-    return flow, assemble(trees, base, int(parameters["num_feature"]), link)
+    return estimators.ending_in(flow, model, assemble(trees, base, int(parameters["num_feature"]), link))
 
 
-def answers(model: Any, x: Any) -> np.ndarray:
+def _answer(model: Any, x: Any) -> np.ndarray:
     """Class probabilities or predicted values, by XGBoost."""
     import pandas as pd
 
@@ -134,7 +137,7 @@ def answers(model: Any, x: Any) -> np.ndarray:
         for i, values in categories.items():
             x.isetitem(i, pd.Categorical(x.iloc[:, i], categories=values))
     if booster_of(model) is not model:
-        return getattr(model, "predict_proba", model.predict)(x, validate_features=False)
+        return estimators.predictions(model, x, validate_features=False)
     link = _link(learner["objective"]["name"], model)
     found = model.inplace_predict(x, predict_type="margin" if link == "softmax" else "value", validate_features=False)
     if link == "softmax":  # multi:softmax would give labels
@@ -142,3 +145,36 @@ def answers(model: Any, x: Any) -> np.ndarray:
 
         return softmax(found, axis=1)
     return np.column_stack([1 - found, found]) if link in ("logistic", "step") else found
+
+
+def _signature(model: Any) -> Signature:
+    if kind_of(model) != "Booster":
+        return fitted_signature(model)
+    return Signature([(model.num_features(),)], model.feature_names or ())
+
+
+def _read(path: Path, trusted: bool) -> Any:
+    """A file that a scikit-learn wrapper saved predicts as that wrapper does: up to the best round."""
+    import xgboost
+
+    if not path.stat().st_size:  # XGBoost reads past the end of an empty file
+        raise ValueError("it is empty")
+    booster = xgboost.Booster(model_file=bytearray(path.read_bytes()))
+    saved_by = json.loads(booster.attr("scikit_learn") or "{}").get("_estimator_type")
+    wrappers = {"classifier": xgboost.XGBClassifier, "regressor": xgboost.XGBRegressor}
+    if saved_by not in wrappers:
+        return booster
+    wrapper = wrappers[saved_by]()
+    wrapper.load_model(booster.save_raw())
+    return wrapper
+
+
+IMPORTER = Importer(
+    Role.ESTIMATOR,
+    matches=lambda step: kind_of(step) in KINDS,
+    lower=_lower,
+    answer=_answer,
+    signature=_signature,
+    kinds=KINDS,
+    readers={".json": _read, ".ubj": _read},
+)

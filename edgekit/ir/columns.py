@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from edgekit.inputs.schema import TypeRule
+from edgekit.ir.tensor import DType
 
 # Arithmetic is done as NumPy does it in place: in the wider type, then rounded to the value's own.
 Operation = Literal[
@@ -33,6 +34,7 @@ Operation = Literal[
     "blank_between",  # (low, high): these become NaN
     "rank",  # (*bounds): how many of them are below the value; NaN stays
 ]
+_CASTS: dict[Operation, DType] = {"to_float32": "float32", "to_float64": "float64"}
 
 
 @dataclass(frozen=True)
@@ -51,10 +53,10 @@ class Feature:
         return replace(self, steps=(*self.steps, Step(operation, tuple(map(float, constants)), cast)))
 
     @property
-    def dtype(self) -> str | None:
+    def dtype(self) -> DType | None:
         """The last cast, or None while the value still has the input's type."""
         cast = self._last_cast
-        return cast.operation.removeprefix("to_") if cast and cast.operation != "to_input_type" else None
+        return _CASTS.get(cast.operation) if cast else None
 
     @property
     def type_rule(self) -> int | None:
@@ -92,6 +94,10 @@ class Preprocessing:
     @staticmethod
     def identity(width: int) -> "Preprocessing":
         return Preprocessing(width, tuple(Feature(i) for i in range(width)))
+
+    @property
+    def only_casts(self) -> bool:
+        return self.features == Preprocessing.identity(self.width).then("to_float32").features
 
     def then(self, *operations: Operation) -> "Preprocessing":
         """Add steps that take no constants to every feature."""

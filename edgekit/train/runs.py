@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from edgekit.formats.run_folder import DATA_FILE, RUN, CheckData, Run, StoredMember, StoredPipeline
-from edgekit.importers import steps as chain
+from edgekit.formats.run_folder import DATA_FILE, RUN, CheckData, Run, StoredPipeline
 from edgekit.importers.chain import Chain
+from edgekit.importers.stored import store
 from edgekit.inputs.schema import Schema, Task, Vote
 from edgekit.report import training
 from edgekit.report.charts import Chart
@@ -44,20 +44,6 @@ class Trained:
         return scores(self.task, self.outputs(part), part.y)
 
 
-def _store(original: Chain, width: int, folder: Path, suffix: str) -> StoredMember:
-    fields: dict[str, Any] = {}
-    if original.network is not None:
-        original.network.save(folder / f"network{suffix}.keras")
-        fields |= {"network": f"network{suffix}.keras", "name": original.network.name if suffix else ""}
-        fields |= {"preprocessing": chain.lower_preprocessing(original.front, width)} if original.front else {}
-        width = original.network.outputs[0].shape[-1]
-    if original.head:
-        head, _ = chain.lower_head(original.head, width)
-        head.trees.save(folder / f"trees{suffix}.npz")
-        fields |= {"trees": f"trees{suffix}.npz", "head_preprocessing": head.preprocessing}
-    return StoredMember(**fields)
-
-
 def write_pipeline(
     folder: Path,
     trained: Trained,
@@ -76,7 +62,7 @@ def write_pipeline(
     CheckData(calibration.x, check.x, check.y if labelled else None, traces, families).save(folder / DATA_FILE)
     if labelled:
         np.savez_compressed(folder / "test.npz", x=splits.test.x.reshape(-1, *schema.shapes[0]), y=splits.test.y)
-    stored = (_store(m, schema.width, folder, f"_{i}" if len(members) > 1 else "") for i, m in enumerate(members))
+    stored = (store(m, schema.width, folder, f"_{i}" if len(members) > 1 else "") for i, m in enumerate(members))
     return StoredPipeline(schema, trained.task, tuple(stored), trained.vote, check_data, check_groups)
 
 

@@ -14,20 +14,24 @@ from xgboost import XGBClassifier
 
 import edgekit
 from edgekit import EdgekitError
-from edgekit.convert import convert, entry, importing, subject
-from edgekit.convert.codegen import program
+from edgekit.convert import convert
+from edgekit.convert.codegen import emitter
 from edgekit.convert.data import Data
+from edgekit.convert.gate import evidence
 from edgekit.convert.gate.judge import Gate, rejection
 from edgekit.convert.options import Options
-from edgekit.convert.row_types import RowTypes
-from edgekit.convert.workshop import host_levels
-from edgekit.importers.transformers import Flow
+from edgekit.convert.passes import fold
+from edgekit.convert.source import from_objects
+from edgekit.convert.workspace import host_levels
+from edgekit.importers import lowering
+from edgekit.importers.flow import Flow
+from edgekit.ir.row_types import RowTypes
 from edgekit.quiet import import_keras
 from tests.helpers import trained
 
 
 @pytest.fixture(scope="module")
-def windows(shop):
+def windows(workspace):
     """A classifier of windows with a rare third class, and a way to judge its float32 form with its answers changed."""
     keras, rng = import_keras(), np.random.default_rng(0)
     keras.utils.set_random_seed(0)
@@ -37,10 +41,8 @@ def windows(shop):
     source = trained(keras, (6, 4), layers, "sparse_categorical_crossentropy", x, y)
 
     def judged(change, data=x, calibrated=False):
-        what = subject.from_objects(
-            importing.originals([source], None, None), Data.of(data, None), None, Options(), shop
-        )
-        runner = shop.open(what.pipeline, shop.build(shop.emit(what.pipeline, "float32", "packed")), "native").runner
+        imported = from_objects(lowering.chains([source]), Data.of(data, None), None, Options(), workspace)
+        runner = workspace.open(imported.pipeline, workspace.build(workspace.code(imported.pipeline)), "native").runner
 
         def run(rows, narrow=None):
             outputs = change(rows.reshape(-1, 6, 4), runner.run(rows)[0])
@@ -48,7 +50,7 @@ def windows(shop):
 
         limits = SimpleNamespace(limits=lambda _: [(-9, 9)] * calibrated)
         form = SimpleNamespace(run=run, engine="native", program=limits)
-        return rejection(Gate(what, Options(), False, 12).judge(form, exact=False).figures)
+        return rejection(Gate(imported, Options(), False, 12).judge(form, exact=False).figures)
 
     return SimpleNamespace(source=source, x=x, y=y, judged=judged)
 
@@ -114,11 +116,8 @@ def counts(rng):
 
 def test_a_board_that_scales_in_float32_where_the_source_did_not_fails(rng, tmp_path, monkeypatch):
     x, y = counts(rng)
-    source, fold = (
-        make_pipeline(StandardScaler(), XGBClassifier(n_estimators=20)).fit(x, y),
-        program.folding.for_float32,
-    )
-    monkeypatch.setattr(program.folding, "for_float32", lambda head, _: fold(head, RowTypes(np.ones(3, bool))))
+    source, intact = make_pipeline(StandardScaler(), XGBClassifier(n_estimators=20)).fit(x, y), fold.for_float32
+    monkeypatch.setattr(fold, "for_float32", lambda steps, trees, _: intact(steps, trees, RowTypes(np.ones(3, bool))))
     with pytest.raises(EdgekitError, match="do not match the source"):
         convert(source, data=x, device="nano33ble", output=tmp_path / "b")
 
@@ -136,12 +135,12 @@ def test_a_frame_that_is_read_in_one_type_fails_against_the_users_own_rows(rng, 
 @pytest.fixture
 def sabotage(monkeypatch):
     def edit(name, old, new):
-        def headers(sources, intact=program.kernel_headers):
+        def headers(sources, intact=emitter.kernel_headers):
             files = intact(sources)
             assert old in files.get(name, old)
             return files | ({name: files[name].replace(old, new)} if name in files else {})
 
-        monkeypatch.setattr(program, "kernel_headers", headers)
+        monkeypatch.setattr(emitter, "kernel_headers", headers)
 
     return edit
 
@@ -181,25 +180,43 @@ def test_the_next_best_takes_the_place_of_a_form_that_fails_as_it_ships(windows,
         (level, engine) for level in ("neon", "dotprod") for engine in ("native", "litert")
     }
     np.testing.assert_allclose(edgekit.load(tmp_path / "b", "native")(windows.x), windows.source(windows.x), atol=1e-5)
-    approximate = [candidate for candidate in manifest.candidates if candidate.precision != "float32"]
-    assert len(approximate) <= entry.most_candidates(SimpleNamespace(networks=[1]), Options())
 
 
 def test_an_answer_that_depends_on_its_batch_fails(windows, tmp_path, monkeypatch):
-    def emit(*arguments, intact=program.emit):
+    def emit(*arguments, intact=emitter.emit):
         source = intact(*arguments)
         leaky = source.files["library.c"].replace(
             "(const float *)x, y));", "(const float *)x, y));\ny[0] += 1e-7f * (i > 0);"
         )
         return replace(source, files=source.files | {"library.c": leaky})
 
-    monkeypatch.setattr("edgekit.convert.workshop.emit", emit)
+    monkeypatch.setattr("edgekit.convert.workspace.emit", emit)
     with pytest.raises(EdgekitError, match="depends on the others in its batch"):
         convert(windows.source, data=windows.x[:200], engine="native", output=tmp_path / "b")
 
 
-def test_the_risk_is_shared_among_all_the_forms_of_an_image_network(keras, rng, tmp_path):
+@pytest.fixture
+def risks(monkeypatch):
+    """The numbers of forms among which the gate has shared its risk."""
+    seen = set()
+
+    def allowed(samples, candidates, options, intact=evidence.allowed_disagreements):
+        seen.add(candidates)
+        return intact(samples, candidates, options)
+
+    monkeypatch.setattr(evidence, "allowed_disagreements", allowed)
+    return seen
+
+
+@pytest.mark.parametrize("device", ["host", "pico"])
+def test_the_risk_is_shared_among_all_the_forms_that_may_be_tried(windows, risks, tmp_path, device):
     """No quantized form can meet this limit, so every remedy is tried."""
+    limit = {"max_probability_error": 2e-7, "all_forms": True}
+    manifest = convert(windows.source, data=windows.x, device=device, output=tmp_path / "b", **limit)
+    assert risks == {sum(candidate.precision != "float32" for candidate in manifest.candidates)}
+
+
+def test_the_risk_is_shared_among_all_the_forms_of_an_image_network(keras, rng, risks, tmp_path):
     k = keras.layers
     layers = [k.Rescaling(1 / 128, -1), k.Conv2D(8, 3, activation="relu"), k.Flatten(), k.Dense(2, "softmax")]
     network, x = keras.Sequential([keras.Input((16, 16, 3)), *layers]), rng.integers(0, 256, (800, 16, 16, 3), np.uint8)
@@ -209,6 +226,4 @@ def test_the_risk_is_shared_among_all_the_forms_of_an_image_network(keras, rng, 
     for i, pixels in enumerate(x):
         cv2.imwrite(str(tmp_path / f"images/{i}.png"), pixels[..., ::-1])
     manifest = convert(network, data=tmp_path / "images", max_probability_error=1e-6, output=tmp_path / "b")
-    approximate = [candidate for candidate in manifest.candidates if candidate.precision != "float32"]
-    images = SimpleNamespace(networks=[network], pipeline=manifest)
-    assert manifest.schema.image and len(approximate) == entry.most_candidates(images, Options(), litert_only=True)
+    assert manifest.schema.image and risks == {sum(c.precision != "float32" for c in manifest.candidates)} == {7}

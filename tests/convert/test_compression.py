@@ -8,8 +8,9 @@ import pytest
 import edgekit
 from edgekit import EdgekitError
 from edgekit.convert import convert
-from edgekit.convert.refining import rounding, stages
-from edgekit.convert.refining.network import Network
+from edgekit.convert.quantize import gptq, ranges
+from edgekit.convert.tflite.editable import Editable
+from edgekit.convert.tflite.remedies import Remedies
 from edgekit.formats import tflite_file
 from edgekit.train.intrusion import models
 
@@ -30,12 +31,12 @@ def centred(model, x, gain):
 
 def test_rounding_errors_cancel_on_inputs_that_go_together(rng):
     inputs = (rng.normal(size=(2000, 4)) @ rng.normal(size=(4, 64)) + 3).astype(np.float32)
-    kernel, bias = rng.normal(size=(8, 1, 1, 64)).astype(np.float32), np.zeros(8, np.float32)
-    exact, scales = inputs @ kernel[:, 0, 0].T, rounding.scales_of(kernel)[:, None]
-    nearest = inputs @ (np.rint(kernel[:, 0, 0] / scales) * scales).T
-    rounding.round_kernel(kernel, bias, inputs[:, None, None])
-    np.testing.assert_allclose(steps := kernel[:, 0, 0] / scales, np.rint(steps), atol=1e-3)
-    assert np.abs(inputs @ kernel[:, 0, 0].T + bias - exact).mean() < 0.3 * np.abs(nearest - exact).mean()
+    kernel, bias = rng.normal(size=(1, 1, 64, 8)).astype(np.float32), np.zeros(8, np.float32)
+    exact, scales = inputs @ kernel[0, 0], gptq.int8_scales(kernel)
+    nearest = inputs @ (np.rint(kernel[0, 0] / scales) * scales)
+    gptq.round_in_place(kernel, bias, inputs[:, None, None])
+    np.testing.assert_allclose(steps := kernel[0, 0] / scales, np.rint(steps), atol=1e-3)
+    assert np.abs(inputs @ kernel[0, 0] + bias - exact).mean() < 0.3 * np.abs(nearest - exact).mean()
 
 
 def test_equalizing_rescues_channels_of_very_different_size(keras, rng, tmp_path):
@@ -93,6 +94,6 @@ def test_a_normalization_that_was_folded_into_a_dense_layer_is_taken_out_again(k
 
     floats = convert(source, output=tmp_path / "b").program.networks[0].tflite.path
     samples = [[row] for row in x[:300, None]]
-    monkeypatch.setattr(stages, "_NOISE_KEPT", -1)  # every layer stays float, which the quantizer folds again
-    mixed = stages.Stages((tmp_path / "b" / floats).read_bytes(), samples).mixed()
-    assert np.abs(Network(mixed).outputs(samples) - source(x[:300])).mean() < 0.005
+    monkeypatch.setattr(ranges, "_NOISE_KEPT", -1)  # every layer stays float, which the quantizer folds again
+    mixed = Remedies((tmp_path / "b" / floats).read_bytes(), samples).mixed()
+    assert np.abs(Editable(mixed).outputs(samples) - source(x[:300])).mean() < 0.005

@@ -8,9 +8,8 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 from xgboost import XGBRegressor
 
-from edgekit.convert.codegen.program import emit
 from edgekit.device_profiles.targets import levels_of
-from tests.helpers import lowered
+from tests.helpers import emitted, lowered
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 ODD = [np.nan, np.inf, -np.inf, -1, -2, -0.0, 3e38, -3e38, 1e-45]
@@ -41,13 +40,13 @@ def answer_or_nan(source, row):
 
 @pytest.mark.parametrize("board", [None, levels_of("cortex-m4f")[0]], ids=["host", "board"])
 @pytest.mark.parametrize("chain", CHAINS)
-def test_folded_steps_answer_and_refuse_as_the_source_does(shop, rng, chain, board):
+def test_folded_steps_answer_and_refuse_as_the_source_does(workspace, rng, chain, board):
     x = rng.integers(40, size=(300, 1)) / 4
     source = make_pipeline(*CHAINS[chain]()).fit(x, rng.normal(size=300))
     pipeline = lowered(source)
-    emitted = emit(pipeline, None, "packed", board)
-    assert "log1p" not in emitted.files["model.c"] and (not board or "v0 / " not in emitted.files["model.c"])
-    runner = shop.open(pipeline, shop.build(emitted), "native").runner
+    code = emitted(pipeline, board=board)
+    assert "log1p" not in code.files["model.c"] and (not board or "v0 / " not in code.files["model.c"])
+    runner = workspace.open(pipeline, workspace.build(code), "native").runner
     for dtype in (np.float64,) if board else (np.float64, np.float32):
         rows = np.r_[ODD, np.arange(80) / 8].astype(np.float32).astype(dtype)[:, None]
         found, refused = runner.run(rows)

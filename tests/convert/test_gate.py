@@ -5,7 +5,8 @@ import pytest
 
 from edgekit.convert.gate import checks, evidence
 from edgekit.convert.options import Options
-from edgekit.convert.trials import Trial, best
+from edgekit.convert.search.result import Result, select
+from edgekit.convert.search.spec import Spec
 from edgekit.formats.bundle import Candidate
 from edgekit.inputs.schema import Schema, Task
 
@@ -125,7 +126,9 @@ def test_windows_that_overlap_are_fewer_independent_ones(rng):
 
 def test_the_smaller_candidate_wins_within_ten_percent_of_the_cheapest_whatever_the_clock_says():
     def trial(name, cost, size, rejected=""):
-        return Trial(Candidate("native", name, "", size, latency_us=1 / cost, rejected=rejected, cost=cost))
+        return Result(
+            Spec("native", name), Candidate("native", name, "", size, latency_us=1 / cost, rejected=rejected, cost=cost)
+        )
 
     trials = [trial("fast", 10, 90), trial("close", 10.9, 50), trial("tiny", 11.5, 10), trial("wrong", 1, 1, "no")]
-    assert [best(trials, objective).candidate.precision for objective in ("latency", "size")] == ["close", "tiny"]
+    assert [select(trials, objective).candidate.precision for objective in ("latency", "size")] == ["close", "tiny"]

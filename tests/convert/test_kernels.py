@@ -11,19 +11,21 @@ import pytest
 from xgboost import XGBRegressor
 
 from edgekit import InputError
-from edgekit.convert import ir
-from edgekit.convert.codegen.matrices import quantize
-from edgekit.convert.codegen.program import emit
+from edgekit.convert.codegen.matrices import input_limit
 from edgekit.convert.codegen.syntax import kernel_headers
-from edgekit.convert.workshop import host_levels
+from edgekit.convert.quantize.dynamic import rounded
+from edgekit.convert.quantize.schemes import Scheme
+from edgekit.convert.workspace import host_levels
 from edgekit.device_profiles.targets import levels_of
 from edgekit.edge_runtime.runner import Runner
-from edgekit.importers import keras2
+from edgekit.importers.keras import keras2
+from edgekit.ir import activations
+from edgekit.ir.tensor import Weights
 from edgekit.toolchain.arm_library import ArmLibrary
 from edgekit.toolchain.compiler import write_files
-from tests.helpers import compiled, lowered, relative_error, shaken
+from tests.helpers import compiled, emitted, lowered, relative_error, shaken
 
-TOLERANCE = {"float32": 1e-5, "int16": 2e-3, "int8": 3e-2, "bytes": 5e-2}
+TOLERANCE = {"float32": 1e-5, "w16a16": 2e-3, "w8a16": 3e-2, "w8a8": 5e-2}
 
 
 def branches(keras, shape, *layers):
@@ -99,21 +101,22 @@ def assert_close(model, source, x, tolerance):
 
 
 @pytest.mark.parametrize(
-    ("build", "precision"),
+    ("build", "scheme"),
     [(plumbing, "float32"), *((build, p) for build in (convolutions, recurrences) for p in TOLERANCE)],
 )
-def test_layers_match_keras_on_every_cpu_level(shop, keras, rng, build, precision):
+def test_layers_match_keras_on_every_cpu_level(workspace, keras, rng, build, scheme):
     source = shaken(build(keras), rng)
     x = rng.normal(size=(20, *source.input_shape[1:])).astype(np.float32)
     for level in host_levels():
-        assert_close(compiled(shop, source, precision=precision, levels=[level]), source, x, TOLERANCE[precision])
+        assert_close(compiled(workspace, source, scheme=scheme, levels=[level]), source, x, TOLERANCE[scheme])
 
 
-def test_activations_match_far_into_their_tails(shop, keras):
-    functions = [keras2.hard_sigmoid() if kind.startswith("keras2") else kind for kind in ir.ACTIVATIONS]
+def test_activations_match_far_into_their_tails(workspace, keras):
+    kinds = [*sorted(activations.IN_FLOAT), "softmax"]
+    functions = [keras2.hard_sigmoid() if kind.startswith("keras2") else kind for kind in kinds]
     source = branches(keras, (21,), *map(keras.layers.Activation, functions))
     x = np.concatenate([np.linspace(-9, 9, 2100), np.linspace(-80, 80, 2100)]).reshape(-1, 21).astype(np.float32)
-    for kind, found, expected in zip(ir.ACTIVATIONS, compiled(shop, source)(x), source(x), strict=True):
+    for kind, found, expected in zip(kinds, compiled(workspace, source)(x), source(x), strict=True):
         tiny = 1e-30 if kind in ("sigmoid", "softmax", "exponential") else 1e-6  # small probabilities keep their order
         np.testing.assert_allclose(found, expected, rtol=1e-5, atol=tiny, err_msg=kind)
 
@@ -140,52 +143,53 @@ def random_network(keras, rng):
 
 
 @pytest.mark.parametrize("seed", range(9))
-def test_random_small_networks_match(shop, keras, seed):
+def test_random_small_networks_match(workspace, keras, seed):
     rng = np.random.default_rng(seed)
-    source, precision = random_network(keras, rng), list(TOLERANCE)[seed % 3]
+    source, scheme = random_network(keras, rng), list(TOLERANCE)[seed % 3]
     x = rng.normal(size=(30, *source.input_shape[1:])).astype(np.float32)
-    assert_close(compiled(shop, source, precision=precision), source, x, TOLERANCE[precision])
+    assert_close(compiled(workspace, source, scheme=scheme), source, x, TOLERANCE[scheme])
 
 
-def test_nested_and_shared_layers_with_several_inputs_and_outputs(shop, keras, rng):
+def test_nested_and_shared_layers_with_several_inputs_and_outputs(workspace, keras, rng):
     k = keras.layers
     inner = keras.Sequential([keras.Input((4,)), k.Dense(6, activation="tanh"), k.Dense(4)])
     z, a = keras.Input((4,), name="z"), keras.Input((3, 2), name="a")
     source = shaken(keras.Model([z, a], [inner(inner(z)), k.Concatenate()([k.GRU(2)(a), inner(z)])]), rng)
     x = [rng.normal(size=(5, 4)), rng.normal(size=(5, 3, 2))]
-    model = compiled(shop, source)
+    model = compiled(workspace, source)
     assert_close(model, source, x, 1e-5)
     assert [y.shape for y in model([x[0][0], x[1][0]])] == [(4,), (6,)]
 
 
-@pytest.mark.parametrize("precision", ["int16", "int8"])
-def test_outputs_far_apart_in_size_keep_their_own_precision(shop, keras, rng, precision):
+@pytest.mark.parametrize("scheme", ["w16a16", "w8a16"])
+def test_outputs_far_apart_in_size_keep_their_own_precision(workspace, keras, rng, scheme):
     source = keras.Sequential([keras.Input((50,)), keras.layers.Dense(6, use_bias=False)])
     source.set_weights([rng.normal(size=(50, 6)) * [1e-4, 1e-2, 1, 100, 1e4, 0]])
     x = rng.normal(size=(40, 50)).astype(np.float32)
-    found, expected = compiled(shop, source, precision=precision)(x), np.asarray(source(x))
-    assert all(relative_error(found[:, i], expected[:, i]) < TOLERANCE[precision] for i in range(5))
+    found, expected = compiled(workspace, source, scheme=scheme)(x), np.asarray(source(x))
+    assert all(relative_error(found[:, i], expected[:, i]) < TOLERANCE[scheme] for i in range(5))
     assert not found[:, 5].any()
 
 
-@pytest.mark.parametrize("precision", ["int16", "int8", "bytes"])
+@pytest.mark.parametrize("scheme", ["w16a16", "w8a16", "w8a8"])
 @pytest.mark.parametrize("depth", [1, 64, 100_000])
-def test_no_input_can_overflow_an_integer_sum(depth, precision):
-    integers, _, limit = quantize(np.ones((depth, 2)), precision)
+def test_no_input_can_overflow_an_integer_sum(depth, scheme):
+    weights, _ = rounded(Weights(np.ones((depth, 2))), None, Scheme(scheme))
+    integers, limit = weights.values, input_limit(weights)
     assert limit > 100 and limit * integers.astype(int).sum(axis=0).max() < 2**31
 
 
-@pytest.mark.parametrize("precision", ["float32", "int8"])
-def test_a_value_that_is_not_finite_gets_no_answer(shop, keras, precision):
+@pytest.mark.parametrize("scheme", ["float32", "w8a16"])
+def test_a_value_that_is_not_finite_gets_no_answer(workspace, keras, scheme):
     source = keras.Sequential([keras.Input((9,)), keras.layers.Dense(3, activation="relu")])
-    model = compiled(shop, source, precision=precision)
+    model = compiled(workspace, source, scheme=scheme)
     for bad in (np.nan, -np.inf, 1e200):
         with pytest.raises(InputError, match="no answer"):
             model(np.array([0.0] * 8 + [bad]))
 
 
-@pytest.mark.parametrize("precision", ["int16", "int8", "bytes"])
-def test_an_outlier_erases_no_other_value_of_its_window(shop, keras, rng, precision):
+@pytest.mark.parametrize("scheme", ["w16a16", "w8a16", "w8a8"])
+def test_an_outlier_erases_no_other_value_of_its_window(workspace, keras, rng, scheme):
     """The layers have no weight on the glitching column, so the source does not mind it at all."""
     k = keras.layers
     layers = [k.GRU(9), k.Conv1D(7, 3, padding="same", activation="relu"), k.Dense(37)]
@@ -196,12 +200,12 @@ def test_an_outlier_erases_no_other_value_of_its_window(shop, keras, rng, precis
     x = rng.normal(size=(12, 12, 24)).astype(np.float32)
     x[:4, 3, 5], x[4:8, :, 5], x[8:, :3, 5] = 65535, -999, [1e30, -1e9, 500]
     for level in host_levels():
-        assert_close(compiled(shop, source, precision=precision, levels=[level]), source, x, TOLERANCE[precision])
+        assert_close(compiled(workspace, source, scheme=scheme, levels=[level]), source, x, TOLERANCE[scheme])
 
 
-@pytest.mark.parametrize("precision", ["float32", "int8"])
+@pytest.mark.parametrize("scheme", ["float32", "w8a16"])
 @pytest.mark.parametrize("last", ["ReLU", "MaxPooling1D", "tanh"])
-def test_an_overflow_inside_a_network_is_refused_on_every_cpu(shop, keras, precision, last):
+def test_an_overflow_inside_a_network_is_refused_on_every_cpu(workspace, keras, scheme, last):
     """exp(200) is infinite, and infinity less infinity is NaN, as in Keras."""
     k, first = keras.layers, keras.Input((2, 8))
     grown = k.Activation("exponential")(first)
@@ -209,16 +213,16 @@ def test_an_overflow_inside_a_network_is_refused_on_every_cpu(shop, keras, preci
     source = keras.Model(first, k.Dense(3)(ending(k.Subtract()([grown, grown]))))
     x = np.zeros((3, 2, 8), np.float32)
     x[1, 0, 3], x[2, 1, 4] = 200, 88.5
-    emitted = emit(lowered(source), precision, "packed")
+    code = emitted(lowered(source), scheme)
     for level in dict.fromkeys([*host_levels(), *levels_of("linux-aarch64"), *levels_of("linux-arm")]):
-        program = shop.build(emitted, [level])
-        path = shop.folder / program.libraries[0].path
+        program = workspace.build(code, [level])
+        path = workspace.folder / program.libraries[0].path
         library = (
             CDLL(path)
             if level in host_levels()
             else ArmLibrary(path.read_bytes(), level, program.context_bytes, 16, 6, 0)
         )
-        refused = Runner(program, "native", library, level.name, shop.read, 6).run(x.reshape(3, -1))[1]
+        refused = Runner(program, "native", library, level.name, workspace.read, 6).run(x.reshape(3, -1))[1]
         assert refused.tolist() == [False, True, False], level
 
 
@@ -234,7 +238,7 @@ def test_a_layer_without_a_kernel_is_named(keras):
             "layer 'bn' (BatchNormalization) with axis=1 has no C kernel",
         ),
     ]:
-        assert lowered(keras.Sequential([keras.Input((3, 2)), layer])).graphs[0].obstacle == text
+        assert str(lowered(keras.Sequential([keras.Input((3, 2)), layer])).networks[0].obstacle) == text
 
 
 MAIN = """
@@ -258,10 +262,10 @@ int main(void) {
 
 
 def example(keras, rng, kind):
-    """A source, its precision, inputs and flat outputs."""
+    """A source, its scheme, inputs and flat outputs."""
     if kind in TOLERANCE:
         source = shaken(
-            {"int8": convolutions, "bytes": convolutions, "int16": recurrences, "float32": plumbing}[kind](keras), rng
+            {"w8a16": convolutions, "w8a8": convolutions, "w16a16": recurrences, "float32": plumbing}[kind](keras), rng
         )
         x = rng.normal(size=(3, *source.input_shape[1:])).astype(np.float32)
         return source, kind, x, np.hstack([np.reshape(y, (len(x), -1)) for y in source(x)])
@@ -270,11 +274,11 @@ def example(keras, rng, kind):
     return source.fit(x, rng.random(900)), "float32", x, source.predict(x)[:, None]
 
 
-def run_as_program(source, precision, x, expected, folder, compiler, launcher=(), edits=None):
-    write_files(folder, emit(lowered(source), precision, "packed").files | {"main.c": MAIN} | (edits or {}))
+def run_as_program(source, scheme, x, expected, folder, compiler, launcher=(), edits=None):
+    write_files(folder, emitted(lowered(source), scheme).files | {"main.c": MAIN} | (edits or {}))
     subprocess.run([*compiler, *sorted(folder.glob("*.c")), "-lm", "-o", folder / "main"], check=True)
     found = subprocess.run([*launcher, folder / "main"], input=x.tobytes(), check=True, capture_output=True).stdout
-    assert relative_error(np.frombuffer(found, np.float32).reshape(len(x), -1), expected) < TOLERANCE[precision]
+    assert relative_error(np.frombuffer(found, np.float32).reshape(len(x), -1), expected) < TOLERANCE[scheme]
     return found
 
 
@@ -290,7 +294,7 @@ def test_the_c_is_clean_under_gcc_and_its_sanitizers(keras, rng, tmp_path, kind)
 
 
 @pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
-@pytest.mark.parametrize("kind", ["int16", "deep trees"])
+@pytest.mark.parametrize("kind", ["w16a16", "deep trees"])
 def test_layers_share_the_context_under_link_time_optimization_and_strict_aliasing(keras, rng, tmp_path, kind):
     compiler = ["gcc", "-O3", "-flto", "-fstrict-aliasing", "-Wstrict-aliasing", "-Werror", "-march=native"]
     run_as_program(*example(keras, rng, kind), tmp_path, compiler)
@@ -300,7 +304,7 @@ def test_layers_share_the_context_under_link_time_optimization_and_strict_aliasi
 @kinds
 def test_neon_kernels_match_the_source_and_dot_products_change_no_bit(keras, rng, tmp_path, kind):
     case, launcher, found = example(keras, rng, kind), ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"], set()
-    for level in levels_of("linux-aarch64")[kind not in ("int8", "bytes") :]:
+    for level in levels_of("linux-aarch64")[kind not in ("w8a16", "w8a8") :]:
         compiler = [sys.executable, "-m", "ziglang", "cc", "-target", level.triple, f"-mcpu={level.cpu}", "-O2", "-g0"]
         found.add(run_as_program(*case, tmp_path, compiler, launcher))
     assert len(found) == 1
@@ -337,16 +341,16 @@ def test_avx512_kernels_match_the_source_under_emulation(keras, rng, tmp_path, k
 
 
 @pytest.mark.parametrize("platform", ["darwin-aarch64", "darwin-x86_64"])
-def test_libraries_cross_compile_for_macos(shop, keras, platform):
+def test_libraries_cross_compile_for_macos(workspace, keras, platform):
     source = keras.Sequential([keras.Input((3, 9)), keras.layers.GRU(8)])
-    program = shop.build(emit(lowered(source), "int16", "packed"), levels_of(platform)[:1])
-    content = (shop.folder / program.libraries[0].path).read_bytes()
+    program = workspace.build(emitted(lowered(source), "w16a16"), levels_of(platform)[:1])
+    content = (workspace.folder / program.libraries[0].path).read_bytes()
     assert content.startswith(b"\xcf\xfa") and b"ek_batch" in content
 
 
-def test_the_c_compiles_for_windows(shop, keras):
+def test_the_c_compiles_for_windows(workspace, keras):
     """Linking is left out, since it first builds MinGW's runtime for minutes."""
-    files = emit(lowered(keras.Sequential([keras.Input((3, 9)), keras.layers.GRU(8)])), "int16", "packed").files
+    files = emitted(lowered(keras.Sequential([keras.Input((3, 9)), keras.layers.GRU(8)])), "w16a16").files
     for name in ("model.c", "library.c"):
-        content = shop.compiler._object(name, files, levels_of("win32-x86_64")[0], "-O2").read_bytes()
+        content = workspace.compiler._object(name, files, levels_of("win32-x86_64")[0], "-O2").read_bytes()
         assert content.startswith(b"\x64\x86") and b"model_run" in content

@@ -9,7 +9,8 @@ from sklearn.ensemble import RandomForestClassifier
 
 import edgekit
 from edgekit import EdgekitError
-from edgekit.convert import convert, importing
+from edgekit.convert import convert
+from edgekit.importers.keras import keras2
 from tests.helpers import compiled, shaken
 
 
@@ -32,7 +33,7 @@ def test_a_keras_2_file_is_judged_by_keras_2(old, rng, tmp_path, suffix):
         np.testing.assert_allclose(edgekit.load(tmp_path / "b", engine)(x), source(x), atol=1e-5)
 
 
-def test_the_layers_of_keras_2_keep_their_meaning_in_c(old, shop, rng):
+def test_the_layers_of_keras_2_keep_their_meaning_in_c(old, workspace, rng):
     k, x = old.layers, old.Input((6, 5, 3))
     shared, inner = k.Dense(7, "swish"), old.Sequential([k.Dense(7), k.LeakyReLU(0.1), k.LayerNormalization()])
     y = k.BatchNormalization()(k.SeparableConv2D(4, 3, padding="same")(k.DepthwiseConv2D(2)(k.Rescaling(0.5)(x))))
@@ -40,11 +41,11 @@ def test_the_layers_of_keras_2_keep_their_meaning_in_c(old, shop, rng):
     y = k.Bidirectional(k.LSTM(3, return_sequences=True))(k.Add()([shared(inner(y)), shared(y)]))
     source = shaken(old.Model(x, k.Flatten()(k.TimeDistributed(k.Dense(2))(k.Dropout(0.5)(y)))), rng)
     samples = rng.normal(0, 3, (20, 6, 5, 3)).astype(np.float32)
-    np.testing.assert_allclose(compiled(shop, source)(samples), source(samples), atol=1e-5)
+    np.testing.assert_allclose(compiled(workspace, source)(samples), source(samples), atol=1e-5)
 
 
 def test_a_copy_that_differs_from_the_keras_2_model_fails(old, keras, tmp_path, monkeypatch):
-    monkeypatch.setattr(importing.keras2, "hard_sigmoid", lambda: keras.activations.hard_sigmoid)
+    monkeypatch.setattr(keras2, "hard_sigmoid", lambda: keras.activations.hard_sigmoid)
     with pytest.raises(EdgekitError, match="network error"):
         convert(old.Sequential([old.layers.Dense(4, "hard_sigmoid", input_shape=(3,))]), output=tmp_path / "b")
 

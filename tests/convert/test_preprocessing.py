@@ -15,9 +15,9 @@ from edgekit.errors import UnsupportedError
 from tests.helpers import compiled, lowered
 
 
-def through(shop, keras, transformer, shape):
+def through(workspace, keras, transformer, shape):
     identity = keras.Sequential([keras.Input(shape), keras.layers.Identity()])
-    return compiled(shop, identity, preprocess=transformer)
+    return compiled(workspace, identity, preprocess=transformer)
 
 
 def dense(x):
@@ -38,10 +38,10 @@ def dense(x):
     ],
     ids=lambda transformer: type(transformer).__name__,
 )
-def test_scalers_apply_to_the_last_axis_of_a_window(shop, keras, rng, transformer, fitted_on):
+def test_scalers_apply_to_the_last_axis_of_a_window(workspace, keras, rng, transformer, fitted_on):
     x = rng.normal(40, 17, (600, 11))
     transformer.fit(x[:100].astype(fitted_on), x[:100, 0] > 40)
-    model = through(shop, keras, transformer, (3, transformer.transform(x).shape[1]))
+    model = through(workspace, keras, transformer, (3, transformer.transform(x).shape[1]))
     for rows in (x, x.astype(np.float32)):
         np.testing.assert_array_equal(
             model(rows.reshape(-1, 3, 11)).reshape(600, -1), dense(transformer.transform(rows))
@@ -50,11 +50,11 @@ def test_scalers_apply_to_the_last_axis_of_a_window(shop, keras, rng, transforme
 
 @pytest.mark.filterwarnings("ignore:Skipping features")
 @pytest.mark.parametrize("missing", [np.nan, -1])
-def test_imputer_with_an_indicator_and_an_empty_column(shop, keras, rng, missing):
+def test_imputer_with_an_indicator_and_an_empty_column(workspace, keras, rng, missing):
     x = np.where(rng.random((200, 5)) < 0.2, missing, rng.random((200, 5)))
     x[:, 3] = missing
     imputer = SimpleImputer(missing_values=missing, strategy="median", add_indicator=True).fit(x)
-    np.testing.assert_array_equal(through(shop, keras, imputer, (9,))(x), dense(imputer.transform(x)))
+    np.testing.assert_array_equal(through(workspace, keras, imputer, (9,))(x), dense(imputer.transform(x)))
 
 
 def flows(rng, count=200):
@@ -78,10 +78,10 @@ def flow_transformer(**one_hot):
     )
 
 
-def test_a_column_transformer_takes_named_columns_in_any_order(shop, keras, rng):
+def test_a_column_transformer_takes_named_columns_in_any_order(workspace, keras, rng):
     frame = flows(rng)
     transformer = flow_transformer(handle_unknown="ignore").fit(frame)
-    model = through(shop, keras, transformer, (8,))
+    model = through(workspace, keras, transformer, (8,))
     frame.loc[0, ["proto", "state"]] = "sctp", "RST"
     expected = dense(transformer.transform(frame))
     for given in (frame, frame.to_numpy(), frame[["state", "port", "bytes", "proto"]]):
@@ -91,9 +91,9 @@ def test_a_column_transformer_takes_named_columns_in_any_order(shop, keras, rng)
         model(frame.drop(columns="port"))
 
 
-def test_a_strict_encoder_refuses_a_new_category(shop, keras, rng):
+def test_a_strict_encoder_refuses_a_new_category(workspace, keras, rng):
     frame = flows(rng)
-    model = through(shop, keras, flow_transformer().fit(frame), (8,))
+    model = through(workspace, keras, flow_transformer().fit(frame), (8,))
     with pytest.raises(InputError, match="column 'proto' is none of"):
         model(frame.assign(proto="sctp"))
     with pytest.raises(InputError, match="a category that training never saw"):

@@ -7,8 +7,8 @@ import tempfile
 
 import numpy as np
 
-from edgekit.convert import convert, packing
-from edgekit.importers import networks
+from edgekit.convert import bundling, convert
+from edgekit.importers.keras import models
 from tests.helpers import trained
 
 
@@ -50,9 +50,9 @@ def test_no_row_is_ever_in_the_temporary_folder(keras, rng, tmp_path, monkeypatc
 
     (tmp_path / "scratch").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "scratch"))
-    monkeypatch.setattr(packing, "write_bundle", looking(packing.write_bundle))
+    monkeypatch.setattr(bundling, "_contents", looking(bundling._contents))
     source = keras.Sequential([keras.Input((8,)), keras.layers.Dense(2)])
-    convert(source, data=x, precision="int8", max_rms_error=0.1, output=tmp_path / "b")
+    convert(source, data=x, precision="int8", all_forms=True, max_rms_error=0.1, output=tmp_path / "b")
     assert looks == [[]]
 
 
@@ -61,5 +61,5 @@ def test_the_oracle_multiplies_in_full_float32_on_a_gpu(keras):
 
     seen = []
     watch = keras.layers.Lambda(lambda x: (seen.append(config.experimental.tensor_float_32_execution_enabled()), x)[1])
-    networks.answers(keras.Sequential([keras.Input((2,)), watch]), [np.zeros((1, 2))])
+    models.answers(keras.Sequential([keras.Input((2,)), watch]), [np.zeros((1, 2))])
     assert not seen[-1] and config.experimental.tensor_float_32_execution_enabled()

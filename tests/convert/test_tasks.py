@@ -1,5 +1,7 @@
 """What a model's outputs mean, and whether the source itself is any good on the labels."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
@@ -8,16 +10,20 @@ from sklearn.preprocessing import StandardScaler
 import edgekit
 from edgekit import EdgekitError
 from edgekit.convert import convert, tasks
-from edgekit.convert.ir import Member, Pipeline
 from edgekit.convert.options import Options
-from edgekit.inputs.schema import Schema, Task
+from edgekit.inputs.schema import Task
+from edgekit.ir.graph import Builder
+from edgekit.ir.ops import Reshape
+from edgekit.ir.pipeline import around
+from edgekit.ir.tensor import Tensor
 from tests.helpers import firmware_answers, needs
 
 
 def settle(outputs, labels, kind="probabilities", names=None, **options):
     width = outputs.shape[1]
     task = Task(kind, ((width,),), () if kind == "values" else tuple(range(max(width, 2))))
-    pipeline = Pipeline(Schema(((1,),)), task, (Member(),))
+    network = Builder([Tensor("x", (task.size,))])
+    pipeline = replace(around(network.graph([network.add(Reshape(), network.inputs)])), task=task)
     return tasks.settle(pipeline, outputs, np.asarray(labels), names, Options(**options))
 
 

@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as flat
 
-from edgekit.convert import tflite_forms
-from edgekit.convert.tflite import Converter
-from edgekit.convert.tflite_forms import Form
+from edgekit.convert.tflite import tracing
+from edgekit.convert.tflite.converter import Converter, Job
+from edgekit.convert.tflite.forms import PRECISIONS, Form, forms_of
 from edgekit.edge_runtime import litert
 from edgekit.errors import EdgekitError
+from edgekit.formats.program import Tflite
 from tests.helpers import relative_error, shaken
 
 # The converter gives one product of an int16 GRU too small a range, so int16 is held to no more than int8.
@@ -26,11 +27,13 @@ def converter():
 
 @pytest.fixture
 def to_tflite(converter, tmp_path):
-    def to_tflite(model, inputs, precision, form):
-        saved, target = tmp_path / f"{form.recurrence}{form.integer}", tmp_path / "model.tflite"
+    def to_tflite(model, inputs, form):
+        how = tracing.Tracing(form.recurrence, form.calibrated and tracing.needs_rewriting(model))
+        saved, target = tmp_path / f"{how.recurrence}{how.rewritten}", tmp_path / "model.tflite"
         if not saved.exists():
-            tflite_forms.save(model, [x.shape[1:] for x in inputs], form, saved)
-        return converter.convert(saved, form.recurrence, precision, inputs, target), target.read_bytes()
+            tracing.save(model, [x.shape[1:] for x in inputs], how, saved)
+        ends = converter.convert(Job(saved, target, inputs, form.precision))
+        return Tflite(target.name, form.precision, form.recurrence, *ends), target.read_bytes()
 
     return to_tflite
 
@@ -71,10 +74,11 @@ def test_recurrent_layers_convert_in_every_precision_with_builtin_operators(kera
     layer = k.Bidirectional(k.LSTM(9)) if kind == "Bidirectional" else getattr(k, kind)(20)
     model = shaken(keras.Sequential([keras.Input((5, 3)), layer, k.Dense(2)]), rng)
     x = [rng.normal(size=(60, 5, 3)).astype(np.float32)]
-    variants = tflite_forms.variants(model, [(5, 3)], tflite_forms.PRECISIONS, may_fuse=True)
-    assert {precision for precision, _ in variants} == set(TOLERANCE)
-    for precision, form in variants:
-        tflite, content = to_tflite(model, x, precision, form)
+    variants = forms_of(model, [(5, 3)], PRECISIONS, may_fuse=True)
+    assert {form.precision for form in variants} == set(TOLERANCE)
+    for form in variants:
+        precision = form.precision
+        tflite, content = to_tflite(model, x, form)
         assert_matches(model, x, tflite, content)
         names = {name for name, _, _ in operators(content)}
         assert "CUSTOM" not in names
@@ -90,15 +94,15 @@ def test_layer_norm_leaves_no_float_operator(keras, rng, to_tflite, precision):
     k = keras.layers
     model = shaken(keras.Sequential([keras.Input((6, 2)), k.Conv1D(16, 3), k.LayerNormalization(), k.Dense(3)]), rng)
     x = [rng.normal(size=(100, 6, 2)).astype(np.float32)]
-    ((_, form),) = tflite_forms.variants(model, [(6, 2)], [precision])
-    tflite, content = to_tflite(model, x, precision, form)
+    (form,) = forms_of(model, [(6, 2)], [precision])
+    tflite, content = to_tflite(model, x, form)
     assert_matches(model, x, tflite, content)
     assert not float_operators(content)
 
 
 def test_dynamic_range_keeps_to_the_operator_versions_of_the_old_runtime(keras, rng, to_tflite):
     model = keras.Sequential([keras.Input((64,)), keras.layers.Dense(64)])
-    _, content = to_tflite(model, [rng.normal(size=(2, 64)).astype(np.float32)], "dynamic", Form("", False))
+    _, content = to_tflite(model, [rng.normal(size=(2, 64)).astype(np.float32)], Form("dynamic"))
     ((name, version, _),) = operators(content)
     assert name == "FULLY_CONNECTED" and 1 < version < 12 and len(content) < 64 * 64 * 2
 
@@ -107,7 +111,7 @@ def test_many_inputs_and_outputs_keep_their_order(keras, rng, to_tflite):
     inputs = [keras.Input((2,), name=f"{name}_in") for name in "zyxwvutsrqpa"]
     model = keras.Model(inputs, [keras.layers.Dense(2)(x) for x in inputs])
     x = [rng.normal(size=(4, 2)).astype(np.float32) for _ in inputs]
-    assert_matches(model, x, *to_tflite(model, x, "float32", Form("", False)))
+    assert_matches(model, x, *to_tflite(model, x, Form("float32")))
 
 
 def test_a_crash_of_the_converter_costs_one_job(keras, rng, to_tflite, converter):
@@ -115,18 +119,18 @@ def test_a_crash_of_the_converter_costs_one_job(keras, rng, to_tflite, converter
     x = [rng.normal(size=(9, 4, 2)).astype(np.float32)]
     converter.start().kill()
     with pytest.raises(EdgekitError, match="crashed"):
-        to_tflite(model, x, "float32", Form("loop", False))
-    assert_matches(model, x, *to_tflite(model, x, "float32", Form("loop", False)))
+        to_tflite(model, x, Form("float32", "loop"))
+    assert_matches(model, x, *to_tflite(model, x, Form("float32", "loop")))
 
 
 def test_a_loop_is_never_calibrated_and_a_long_window_is_unrolled_only_on_demand(keras):
     model = keras.Sequential([keras.Input((500, 2)), keras.layers.GRU(3)])
-    offered = tflite_forms.variants(model, [(500, 2)], tflite_forms.PRECISIONS)
-    assert offered == [(precision, Form("loop", False)) for precision in ("float32", "float16", "dynamic")]
-    assert tflite_forms.variants(model, [(500, 2)], ["int8"]) == [("int8", Form("unrolled", True))]
+    offered = forms_of(model, [(500, 2)], PRECISIONS)
+    assert offered == [Form(precision, "loop") for precision in ("float32", "float16", "dynamic")]
+    assert forms_of(model, [(500, 2)], ["int8"]) == [Form("int8", "unrolled")]
 
 
 def test_an_operator_that_tflite_lacks_is_named(keras, rng, to_tflite):
     model = keras.Sequential([keras.Input((3, 3)), keras.layers.Lambda(keras.ops.det)])
     with pytest.raises(EdgekitError, match="no builtin operator for MatrixDeterminant"):
-        to_tflite(model, [rng.normal(size=(2, 3, 3)).astype(np.float32)], "float32", Form("", False))
+        to_tflite(model, [rng.normal(size=(2, 3, 3)).astype(np.float32)], Form("float32"))

@@ -12,10 +12,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, RobustScaler, StandardScaler
 
 from edgekit import InputError
-from edgekit.convert.codegen.program import emit
-from edgekit.convert.workshop import host_levels
+from edgekit.convert.workspace import host_levels
 from edgekit.errors import UnsupportedError
-from tests.helpers import compiled, lowered
+from tests.helpers import compiled, emitted, lowered
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 emitters = pytest.mark.parametrize("emitter", ["packed", "m2cgen"])
@@ -124,11 +123,11 @@ CASES = {
 
 @emitters
 @pytest.mark.parametrize("case", CASES)
-def test_trees_match_on_every_threshold(shop, rng, case, emitter):
+def test_trees_match_on_every_threshold(workspace, rng, case, emitter):
     source, target, trained_with_nan = CASES[case]
     x, y = table(rng, target, trained_with_nan)
     source.set_params(random_state=0).fit(x, y)
-    model = compiled(shop, source, emitter=emitter)
+    model = compiled(workspace, source, emitter=emitter)
     for dtype in (np.float32, np.float64):
         assert_same(model, source, edge_rows(source, x, rng, dtype, nan=not case.startswith("boosting")))
 
@@ -136,10 +135,10 @@ def test_trees_match_on_every_threshold(shop, rng, case, emitter):
 @emitters
 @pytest.mark.parametrize("scaler", [StandardScaler, MinMaxScaler, RobustScaler])
 @pytest.mark.parametrize("case", ["forest", "xgb", "histogram"])
-def test_a_scaler_in_front_rounds_as_the_source_does(shop, rng, case, scaler, emitter):
+def test_a_scaler_in_front_rounds_as_the_source_does(workspace, rng, case, scaler, emitter):
     x, y = table(rng, "binary")
     source = make_pipeline(scaler(), CASES[case][0].set_params(random_state=0)).fit(x * 37 + 5, y)
-    model = compiled(shop, source, emitter=emitter)
+    model = compiled(workspace, source, emitter=emitter)
     raw = source[0].inverse_transform(edge_rows(source[1], x, rng, np.float64, nan=True))
     for rows in (raw, raw.astype(np.float32)):
         assert_same(model, source, np.vstack([rows, np.nextafter(rows, np.inf), np.nextafter(rows, -np.inf)]))
@@ -147,41 +146,45 @@ def test_a_scaler_in_front_rounds_as_the_source_does(shop, rng, case, scaler, em
 
 @pytest.mark.parametrize("depth", [1, 5, 8])
 @pytest.mark.parametrize("kind", ["xgboost", "forest"])
-def test_shallow_trees_in_byte_lanes_match_on_every_cpu_level(shop, rng, kind, depth):
+def test_shallow_trees_in_byte_lanes_match_on_every_cpu_level(workspace, rng, kind, depth):
     """The forest has more than 255 thresholds on one feature, and NaN goes both ways in both."""
     x, y = table(rng, "multi", nan=True, rows=3000, width=4 if depth == 1 else 12)
     source = {"xgboost": xgb.XGBClassifier, "forest": ensemble.RandomForestClassifier}[kind]
     source = source(n_estimators=70, max_depth=depth, random_state=0).fit(x, y)
-    assert "ek_walk_shallow" in emit(lowered(source), None, "packed").files["model.c"] or (kind, depth) == ("forest", 8)
+    assert "ek_walk_shallow" in emitted(lowered(source)).files["model.c"] or (kind, depth) == ("forest", 8)
     for level in host_levels():
-        assert_same(compiled(shop, source, levels=[level]), source, edge_rows(source, x, rng, np.float32, nan=True))
+        assert_same(
+            compiled(workspace, source, levels=[level]), source, edge_rows(source, x, rng, np.float32, nan=True)
+        )
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_random_forests_match(shop, seed):
+def test_random_forests_match(workspace, seed):
     rng = np.random.default_rng(seed)
     x, y = table(rng, rng.choice(["binary", "multi"]), rng.random() < 0.5, rng.integers(30, 600), rng.integers(4, 40))
     kind = [ensemble.RandomForestClassifier, ensemble.ExtraTreesClassifier][seed % 2]
     depth, leaf = [1, 3, 13, None][rng.integers(4)], int(rng.integers(1, 4))
     source = kind(int(rng.integers(1, 20)), max_depth=depth, min_samples_leaf=leaf, random_state=seed).fit(x, y)
     for emitter in ("packed", "m2cgen"):
-        assert_same(compiled(shop, source, emitter=emitter), source, edge_rows(source, x, rng, np.float32, nan=True))
+        assert_same(
+            compiled(workspace, source, emitter=emitter), source, edge_rows(source, x, rng, np.float32, nan=True)
+        )
 
 
 @emitters
-def test_early_stopping_follows_the_wrapper_and_a_booster_uses_every_tree(shop, rng, emitter):
+def test_early_stopping_follows_the_wrapper_and_a_booster_uses_every_tree(workspace, rng, emitter):
     x, y = table(rng, "binary")
     source = xgb.XGBClassifier(early_stopping_rounds=8, learning_rate=0.9)
     source.fit(x[:200], y[:200], eval_set=[(x[200:], y[200:])], verbose=False)
-    assert_same(compiled(shop, source, emitter=emitter), source, x)
+    assert_same(compiled(workspace, source, emitter=emitter), source, x)
     whole = source.get_booster().predict(xgb.DMatrix(x))
     assert np.abs(whole - source.predict_proba(x)[:, 1]).max() > 0.01
-    np.testing.assert_allclose(compiled(shop, source.get_booster(), emitter=emitter)(x)[:, 1], whole, atol=1e-6)
+    np.testing.assert_allclose(compiled(workspace, source.get_booster(), emitter=emitter)(x)[:, 1], whole, atol=1e-6)
 
 
 @emitters
 @pytest.mark.parametrize("kind", ["xgboost", "histogram"])
-def test_categorical_splits(shop, rng, kind, emitter):
+def test_categorical_splits(workspace, rng, kind, emitter):
     names = [f"port{i}" for i in range(40)]
     frame = pd.DataFrame(
         {
@@ -195,7 +198,7 @@ def test_categorical_splits(shop, rng, kind, emitter):
         "xgboost": boosted(xgb.XGBClassifier, enable_categorical=True),
         "histogram": ensemble.HistGradientBoostingClassifier(max_iter=6),
     }[kind].fit(frame, y)
-    model = compiled(shop, source, emitter=emitter)
+    model = compiled(workspace, source, emitter=emitter)
     assert_same(model, source, frame)
     unseen = frame.assign(service=pd.Categorical(["new"] * 900))
     if kind == "histogram":
@@ -205,41 +208,41 @@ def test_categorical_splits(shop, rng, kind, emitter):
             model(unseen)
 
 
-def test_zeros_of_a_sparse_encoder_are_missing_to_xgboost(shop, rng):
+def test_zeros_of_a_sparse_encoder_are_missing_to_xgboost(workspace, rng):
     x = rng.integers(6, size=(300, 3)).astype(float)
     source = make_pipeline(OneHotEncoder(), boosted(xgb.XGBRegressor)).fit(x, x[:, 0] * x[:, 1])
-    assert_same(compiled(shop, source), source, x)
+    assert_same(compiled(workspace, source), source, x)
 
 
 @emitters
-def test_500_trees_and_a_very_deep_one(shop, rng, emitter):
+def test_500_trees_and_a_very_deep_one(workspace, rng, emitter):
     x, y = table(rng, "value")
     many = xgb.XGBRegressor(n_estimators=500, max_depth=2).fit(x, y)
-    assert_same(compiled(shop, many, emitter=emitter), many, x)
-    ladder = np.arange(700.0)[:, None]
-    deep = tree.DecisionTreeClassifier().fit(ladder, np.arange(700) % 2)
+    assert_same(compiled(workspace, many, emitter=emitter), many, x)
+    stairs = np.arange(700.0)[:, None]
+    deep = tree.DecisionTreeClassifier().fit(stairs, np.arange(700) % 2)
     assert deep.get_depth() > 600
-    assert_same(compiled(shop, deep, emitter=emitter), deep, ladder)
+    assert_same(compiled(workspace, deep, emitter=emitter), deep, stairs)
 
 
-def test_a_tree_too_wide_for_16_bit_links(shop):
+def test_a_tree_too_wide_for_16_bit_links(workspace):
     x = np.arange(140_000.0)[:, None]
     source = tree.DecisionTreeRegressor().fit(x, x[:, 0])
-    assert_same(compiled(shop, source), source, x)
+    assert_same(compiled(workspace, source), source, x)
 
 
-def test_a_refused_row_spoils_no_other_of_its_block(shop, rng):
+def test_a_refused_row_spoils_no_other_of_its_block(workspace, rng):
     x, y = table(rng, "multi")
     source = ensemble.RandomForestClassifier(20, random_state=0).fit(x, y)
     bad = np.arange(len(x)) % 7 == 0
-    found, refused = compiled(shop, source).runner.run(np.where(bad[:, None], np.inf, x))
+    found, refused = compiled(workspace, source).runner.run(np.where(bad[:, None], np.inf, x))
     np.testing.assert_array_equal(refused, bad)
     np.testing.assert_allclose(found[~bad], source.predict_proba(x[~bad]), atol=1e-6)
 
 
-def test_inputs_that_the_source_refuses_are_refused(shop, rng):
+def test_inputs_that_the_source_refuses_are_refused(workspace, rng):
     x, y = table(rng, "binary")
-    model = compiled(shop, ensemble.GradientBoostingClassifier(n_estimators=2).fit(x, y))
+    model = compiled(workspace, ensemble.GradientBoostingClassifier(n_estimators=2).fit(x, y))
     for bad, cause in [(np.nan, "value 2 is missing"), (np.inf, "value 2 is infinite"), (1e300, "too large")]:
         x[7, 2] = bad
         with pytest.raises(InputError, match=f"sample 7.*{cause}"):

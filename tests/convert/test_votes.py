@@ -7,9 +7,9 @@ import pytest
 
 from edgekit import InputError
 from edgekit.convert import convert
-from edgekit.convert.codegen.program import emit
 from edgekit.inputs.schema import Vote
-from tests.helpers import lowered
+from edgekit.ir.pipeline import joined
+from tests.helpers import emitted, lowered
 
 
 def voters(keras, count, width=6):
@@ -20,10 +20,11 @@ def voters(keras, count, width=6):
 @pytest.mark.parametrize(
     "vote", [Vote(), Vote((), 1e-3), Vote((), 1), Vote((3, 1, 1, 1)), Vote((0.7, 2.2, 0.4, 1.1), 1e-3)], ids=str
 )
-def test_stopping_early_never_changes_the_label(keras, shop, rng, vote):
+def test_stopping_early_never_changes_the_label(keras, workspace, rng, vote):
     members, x = voters(keras, 4), rng.normal(0, 3, (3000, 6)).astype(np.float32)
-    pipeline = replace(lowered(*members), vote=vote)
-    model = shop.open(pipeline, shop.build(emit(pipeline, "float32", "packed")), "native")
+    graph, _ = joined([lowered(member).graph for member in members], list("abcd"), vote, 3)
+    pipeline = replace(lowered(*members), graph=graph)
+    model = workspace.open(pipeline, workspace.build(emitted(pipeline)), "native")
     answers = np.array([member(x) for member in members], float)
     cast = vote.softness * answers + (1 - vote.softness) * (answers == answers.max(axis=2, keepdims=True))
     shares = np.average(cast, axis=0, weights=vote.weights or None)

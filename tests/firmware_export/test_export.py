@@ -17,14 +17,15 @@ from xgboost import XGBRegressor
 
 import edgekit
 from edgekit import EdgekitError
-from edgekit.convert import convert, tflite_layers
+from edgekit.convert import convert
 from edgekit.convert.codegen import memory
 from edgekit.device_profiles.devices import levels_for, load_device
 from edgekit.device_profiles.targets import stand_in
 from edgekit.firmware_export import export
 from edgekit.formats import tflite_file
 from edgekit.formats.bundle import BUNDLE
-from edgekit.importers.tflite_model import TfliteModel
+from edgekit.importers.tflite import operators
+from edgekit.importers.tflite.model import TfliteModel
 from edgekit.toolchain.emulator import Core, Image
 from tests.helpers import arm_answers, firmware_answers, needs, shaken
 
@@ -95,7 +96,7 @@ def test_an_int8_file_keeps_its_quantization_and_takes_real_or_stored_values(ima
     _, x, path, _ = images
     convert(path, output=tmp_path / "b", engine="native")
     model, source = edgekit.load(tmp_path / "b"), TfliteModel.read(path)
-    step, (scale, zero) = tflite_layers.lower(source.content).outputs[0].scale, model.schema.quantization[0]
+    step, (scale, zero) = operators.lower(source.content).outputs[0].scale, model.schema.quantization[0]
     stored = np.clip(np.rint(x / scale) + zero, -128, 127).astype(np.int8)
     (expected,) = source.answers([(stored.astype(np.float32) - zero) * scale])
     assert len(np.unique(expected)) > 40 and np.abs(model(stored) - expected).max() < 1.001 * step
@@ -110,7 +111,7 @@ def test_a_damaged_tflite_file_is_refused(images, tmp_path, content):
 
 
 @pytest.mark.parametrize("device", ["pico", "stm32f411", "pico2", "stm32h743", "esp32-c3", "esp32-s3"])
-def test_every_core_gives_literts_answers(cli, shop, images, tmp_path, device):
+def test_every_core_gives_literts_answers(cli, workspace, images, tmp_path, device):
     cli("convert", images[2], "--device", device, "-o", tmp_path / "net.edgekit")
     found = json.loads(cli("export", tmp_path / "net.edgekit", "-o", tmp_path / "out", "--json").stdout)
     assert found["verified"] == (device != "esp32-s3") == (found["instructions"] is not None)
@@ -122,7 +123,11 @@ def test_every_core_gives_literts_answers(cli, shop, images, tmp_path, device):
         stand_in(levels_for(manifest.device)[0]),
     )
     core = Core(
-        Image.read(shop.compiler.image(files, level, "net_run")), level, manifest.program.context_bytes, x[0].size, 5
+        Image.read(workspace.compiler.image(files, level, "net_run")),
+        level,
+        manifest.program.context_bytes,
+        x[0].size,
+        5,
     )
     step = manifest.program.networks[0].outputs[0].scale
     np.testing.assert_allclose([core.call(sample)[1] for sample in x], source.answers([x])[0], atol=1.001 * step)
@@ -363,4 +368,4 @@ def test_a_file_whose_stated_shapes_or_options_are_wrong_gives_literts_answers(i
     dense = next(op for op in graph.operators if tflite_file.operator_name(parsed, op) == "FULLY_CONNECTED")
     dense.builtinOptionsType = tflite_file.schema().BuiltinOptions.Pool2DOptions
     dense.builtinOptions = tflite_file.schema().Pool2DOptionsT()
-    assert "FULLY_CONNECTED is malformed" in tflite_layers.lower(tflite_file.serialize(parsed)).obstacle
+    assert "FULLY_CONNECTED with malformed options" in str(operators.lower(tflite_file.serialize(parsed)).obstacle)

@@ -16,7 +16,6 @@ import pandas as pd
 import pytest
 
 import edgekit
-from edgekit.convert import keras_layers
 from edgekit.formats.run_folder import RUN
 from edgekit.train.options import StressOptions
 from edgekit.train.stress import models, recipe, recordings, server, simulation
@@ -50,10 +49,9 @@ def test_prides_folders_are_read_and_no_window_joins_their_files(tmp_path, rng):
 
 
 @pytest.mark.parametrize("name", models.MODELS[1:])
-def test_every_network_runs_natively(shop, rng, name):
+def test_every_network_runs_natively(workspace, rng, name):
     network, x = models.network(name, 6, 3, seed=0), rng.normal(size=(20, 6, 3)).astype(np.float32)
-    assert not keras_layers.lower(network, [(6, 3)], [(1,)]).obstacle
-    assert relative_error(compiled(shop, network)(x), network(x)) < 1e-5
+    assert relative_error(compiled(workspace, network)(x), network(x)) < 1e-5
 
 
 def test_all_five_train_and_the_best_ranked_signals_are_kept(cli, tmp_path):

@@ -1,1 +1,4 @@
-"""Generate C from the IR: constants, the memory plan and the call sequence. The kernels are in ../kernels."""
+"""From a graph to C: a schedule of kernel calls on planned buffers (`scheduling`), then its text (`emitter`).
+
+The hand-written kernels are in kernels/.
+"""

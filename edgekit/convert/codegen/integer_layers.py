@@ -1,4 +1,4 @@
-"""One rule per operation in TFLite's integer form."""
+"""The kernel call for each operation that gives int8. Scales become fixed-point factors here."""
 
 import math
 from collections.abc import Callable
@@ -6,148 +6,226 @@ from typing import Any
 
 import numpy as np
 
-from edgekit.convert import ir
-from edgekit.convert.codegen.matrices import packed
-from edgekit.convert.codegen.writer import Writer, round_up
-from edgekit.convert.ir import Node, Tensor
+from edgekit.convert.codegen.matrices import output_steps, packed, window_fields
+from edgekit.convert.codegen.schedule import Fields, Record, Struct, Table
+from edgekit.convert.codegen.scheduler import Scheduler, round_up
 from edgekit.errors import UnsupportedError
+from edgekit.ir import activations, ops
+from edgekit.ir.ops import Node
+from edgekit.ir.tensor import Quantization, Tensor, Weights
 
-_GATE_SCALE = 2**-12
+STATE = Quantization(2**-14)  # of ek_int8_recurrent, in 16 bits
+MOST_UNITS = 512  # with more, the sums of such a state could overflow
+_GATES = Quantization(2**-11, 0, -32768, 32767)
+_TFLITE_GATES = Quantization(2**-12, 0, -32768, 32767)
+_SIGMOID_AT = np.arange(193) / 16  # EK_SIGMOID_STEPS
 _PART = 256  # EK_PART
 _HEADROOM = 2**20  # of ek_int8_merge
+_CHANNEL = Record("ek_channel", "ek_int8.h", "{%d, {%d, %d}}")
 
 
-def window_fields(window: ir.Window, x: Tensor, y: Tensor) -> dict[str, int]:
-    """Of an ek_window. Without a window, rows of any shape are pixels."""
-    height, width = (1, x.rows) if len(x.shape) != 3 else x.shape[:2]
-    out_height, out_width = (1, y.rows) if len(x.shape) != 3 or len(y.shape) != 3 else y.shape[:2]
-    values = (height, width, x.width, out_height, out_width, *window.size, *window.stride, *window.before)
-    names = "height width channels out_height out_width size_y size_x stride_y stride_x top left"
-    return dict(zip(names.split(), values, strict=True))
-
-
-def _factor(real: float) -> dict[str, int]:
-    """Of an ek_factor."""
+def _fixed_point(real: float) -> tuple[int, int]:
+    """The multiplier and the shift of an ek_factor."""
     fraction, exponent = math.frexp(real)
     multiplier = math.floor(fraction * 2**31 + 0.5)
-    multiplier, exponent = (multiplier // 2, exponent + 1) if multiplier == 2**31 else (multiplier, exponent)
+    if multiplier == 2**31:
+        multiplier, exponent = multiplier // 2, exponent + 1
     if exponent > 30 or not real >= 0:
         raise UnsupportedError(f"a rescaling by {real:g} has no integer form")
-    return {"multiplier": multiplier, "shift": -exponent} if exponent > -31 else {"multiplier": 0, "shift": 1}
+    return (multiplier, -exponent) if exponent > -31 else (0, 1)
 
 
-def _scale(tensor: Tensor) -> float:
-    assert tensor.scale
-    return tensor.scale
+def _factor(real: float) -> Fields:
+    return dict(zip(("multiplier", "shift"), _fixed_point(real), strict=True))
 
 
-def _range(y: Tensor, limits: tuple[int, int] = (-128, 127)) -> dict[str, int]:
-    return {"zero": y.zero, "low": limits[0], "high": limits[1]}
+def _range(y: Quantization | None) -> Fields:
+    assert y
+    return {"zero": y.zero, "low": y.low, "high": y.high}
 
 
-def _layer(w: Writer, op: ir.IntegerConv, x: Tensor, y: Tensor, result: str) -> dict[str, Any]:
-    """Of an ek_int8_layer."""
-    weights = op.kernel.reshape(-1, y.width)
-    factors = [_factor(_scale(x) * scale / _scale(y)) for scale in np.broadcast_to(op.scales, y.width).tolist()]
-    rows = [
-        f"{{{bias}, {{{f['multiplier']}, {f['shift']}}}}}" for bias, f in zip(op.bias.tolist(), factors, strict=True)
-    ]
-    table = w.table(f"{y.name}_weights", weights if op.kernel.ndim == 3 else packed(w, weights))
+def _product(
+    s: Scheduler, name: str, kernel: Weights, bias: np.ndarray, x: Quantization | None, y: Quantization | None
+) -> Fields:
+    """Of an ek_int8_layer, but for its window and its kind of result."""
+    assert x and y and kernel.scales is not None
+    with np.errstate(all="ignore"):
+        stored_bias = np.nan_to_num(np.rint(bias / (x.scale * kernel.scales))).clip(-(2**31), 2**31 - 1)
+    factors = [_fixed_point(x.scale * scale / y.scale) for scale in kernel.scales.tolist()]
+    reach = np.abs(stored_bias) + 255 * np.abs(kernel.values.reshape(-1, kernel.outputs).astype(int)).sum(axis=0)
+    weights = Table(f"{name}_weights", kernel.values if kernel.values.ndim == 3 else packed(s, kernel))
     return {
-        "window": window_fields(op.window, x, y),
-        "matrix": {"type": "EK_INT8", "depth": len(weights), "width": y.width, "weights": table},
-        "channels": w.rows(f"{y.name}_channels", "ek_channel", rows, 12, "ek_int8.h"),
+        "matrix": {"type": "EK_INT8", "depth": kernel.depth, "width": kernel.outputs, "weights": weights},
+        "channels": Table(f"{name}_channels", np.c_[stored_bias, factors].astype(np.int32), record=_CHANNEL),
         "input_zero": x.zero,
-        "range": _range(y, op.limits),
-        "result": result,
-        "large_sums": bool(
-            (np.abs(op.bias.astype(float)) + 255 * np.abs(weights.astype(float)).sum(axis=0)).max() >= 2**30
-        ),
+        "range": _range(y),
+        "large_sums": bool(reach.max() >= 2**30),
     }
 
 
-def _conv(w: Writer, node: Node, op: ir.IntegerConv, _: Any) -> None:
+def _conv(s: Scheduler, node: Node, op: ops.Conv) -> None:
     (x,), y = node.inputs, node.output
-    layer = w.struct("ek_int8_layer", y.name, _layer(w, op, x, y, "EK_TO_INT8_ONCE" if op.dense else "EK_TO_INT8"))
-    if op.kernel.ndim == 3:
-        w.line(f"ek_int8_depthwise({layer}, {w.at(x)}, {w.at(y)});", "ek_int8.h")
-    elif op.dense and y.rows == 1 and x.size > 4 * _PART:
-        w.line(f"ek_int8_long_dense({layer}, {w.at(x)}, {w.at(y)}, {w.scratch('int16', _PART)});", "ek_int8.h")
+    fields: Fields = {
+        "window": window_fields(op.window, x, y),
+        **_product(s, y.name, op.kernel, op.bias, x.quantization, y.quantization),
+        "result": "EK_TO_INT8" if op.window else "EK_TO_INT8_ONCE",  # as TFLite rounds
+    }
+    layer = Struct("ek_int8_layer", y.name, fields)
+    if op.depthwise:
+        s.call("ek_int8.h", "ek_int8_depthwise", layer, s.at(x), s.at(y))
+    elif not op.window and y.rows == 1 and x.size > 4 * _PART:
+        s.call("ek_int8.h", "ek_int8_long_dense", layer, s.at(x), s.at(y), s.scratch("int16", _PART))
     else:
-        patches = w.scratch("int16", min(w.tile_rows, y.rows) * round_up(op.kernel.size // y.width, 2))
-        w.line(f"ek_int8_conv({layer}, {w.at(x)}, {w.at(y)}, {patches});", "ek_int8.h")
+        patches = s.scratch("int16", min(s.tile_rows, y.rows) * round_up(op.kernel.depth, 2))
+        s.call("ek_int8.h", "ek_int8_conv", layer, s.at(x), s.at(y), patches)
 
 
-def _lstm(w: Writer, node: Node, op: ir.IntegerLstm, _: Any) -> None:
-    (x,), y = node.inputs, node.output
-    gates = Tensor(y.name, (4 * y.width,), _GATE_SCALE)
-    fields = {
+def _to_gates(
+    s: Scheduler, name: str, kernel: Weights, bias: np.ndarray, x: Quantization | None, gates: Quantization
+) -> Fields:
+    window = window_fields(None, Tensor("", (kernel.depth,)), Tensor("", (kernel.outputs,)))
+    return {"window": window, **_product(s, name, kernel, bias, x, gates), "result": "EK_TO_INT16"}
+
+
+def _tflite_lstm(s: Scheduler, x: Tensor, y: Tensor, op: ops.Recurrent, inner: ops.TfliteLstm) -> None:
+    fields: Fields = {
         "steps": x.rows,
         "units": y.width,
-        "input": _layer(w, op.input, Tensor("", (x.width,), x.scale, x.zero), gates, "EK_TO_INT16"),
-        "recurrent": _layer(w, op.recurrent, op.state, gates, "EK_TO_INT16"),
-        "cell_bits": 15 + round(math.log2(op.cell_scale)),
-        "clip": min(int(op.clip / op.cell_scale), 32767),
-        "factor": _factor(float(np.float32(2**-30 / _scale(op.hidden)))),
-        "range": _range(op.hidden),
+        "input": _to_gates(s, y.name, op.kernel, op.bias[0], x.quantization, _TFLITE_GATES),
+        "recurrent": _to_gates(s, y.name, op.recurrent, op.bias[1], inner.state, _TFLITE_GATES),
+        "cell_bits": 15 + round(math.log2(inner.cell_scale)),
+        "clip": min(int(op.clip / inner.cell_scale), 32767),
+        "factor": _factor(float(np.float32(2**-30 / inner.hidden.scale))),
+        "range": _range(inner.hidden),
     }
-    scratch = f"{w.scratch('int16', 9 * y.width)}, {w.scratch('int16', max(x.width, y.width) + 1)}"
-    w.line(
-        f"ek_int8_lstm({w.struct('ek_int8_lstm_layer', y.name, fields)}, {w.at(x)}, {w.at(y)}, {scratch});",
-        "ek_int8_lstm.h",
-    )
+    state, patch = s.scratch("int16", 9 * y.width), s.scratch("int16", max(x.width, y.width) + 1)
+    layer = Struct("ek_int8_lstm_layer", y.name, fields)
+    s.call("ek_int8_lstm.h", "ek_int8_lstm", layer, s.at(x), s.at(y), state, patch)
 
 
-def _merge(w: Writer, node: Node, op: ir.IntegerMerge, _: Any) -> None:
+def _recurrent(s: Scheduler, node: Node, op: ops.Recurrent) -> None:
+    (x,), y = node.inputs, node.output
+    if op.tflite:
+        _tflite_lstm(s, x, y, op, op.tflite)
+        return
+
+    def from_state(part: str, chosen: slice) -> Fields:
+        return _to_gates(s, f"{y.name}_{part}", op.recurrent.columns(chosen), op.bias[1, chosen], STATE, _GATES)
+
+    sigmoid = np.rint(activations.FUNCTIONS["sigmoid"](_SIGMOID_AT, 0) / STATE.scale).astype(np.int16)
+    resets_first = op.cell == "gru_reset_before"
+    fields: Fields = {
+        "steps": x.rows,
+        "units": y.width,
+        "input": _to_gates(s, f"{y.name}_input", op.kernel, op.bias[0], x.quantization, _GATES),
+        "recurrent": from_state("recurrent", slice(2 * y.width if resets_first else None)),
+        "sigmoid": Table("sigmoid", sigmoid),
+        "backwards": op.backwards,
+        **output_steps(y, op.realign),
+        "factor": _factor(STATE.scale / y.scale),
+        "range": _range(y.quantization),
+    }
+    if resets_first:
+        fields["candidate"] = Struct("ek_int8_layer", y.name, from_state("candidate", slice(2 * y.width, None)))
+    state = s.scratch("int16", round_up(y.width, 2) + 2 * op.kernel.outputs)
+    row, layer = s.scratch("int16", max(x.width, y.width) + 1), Struct("ek_int8_recurrent_layer", y.name, fields)
+    cell = s.scratch("int32", y.width) if op.cell == "lstm" else None
+    s.call("ek_int8_recurrent.h", "ek_int8_recurrent", layer, s.at(x), s.at(y), state, row, cell)
+
+
+def _line(y: Tensor, gains: np.ndarray, offsets: np.ndarray, reach: float) -> Struct:
+    """For `gains * n + offsets` in steps of `y`, with as many bits as any n up to `reach` leaves."""
+    bits = min(29 - math.ceil(math.log2((np.abs(gains) * reach + np.abs(offsets)).max() + 1)), 24)
+    if bits < 1:
+        raise UnsupportedError(f"the scale of {y.name!r} has no integer form")
+    pairs = np.rint(np.column_stack([gains, offsets + 0.5]) * 2**bits).astype(np.int32)
+    fields: Fields = {"pairs": Table(f"{y.name}_line", pairs), "bits": bits, "range": _range(y.quantization)}
+    return Struct("ek_int8_line", y.name, fields)
+
+
+def _affine(s: Scheduler, node: Node, op: ops.Affine) -> None:
+    (x,), y = node.inputs, node.output
+    gains = op.scale * x.scale / y.scale
+    line = _line(y, gains, op.shift / y.scale - gains * x.zero, 128)
+    s.call("ek_int8_norm.h", "ek_int8_affine", line, s.at(x), s.at(y), y.rows, y.width)
+
+
+def _layer_norm(s: Scheduler, node: Node, op: ops.LayerNorm) -> None:
+    (x,), y = node.inputs, node.output
+    line = _line(y, op.scale / 256 / y.scale, op.shift / y.scale, 256 * math.sqrt(y.width))
+    epsilon = int(np.clip(round(op.epsilon / x.scale**2 * 2**14), 1, 2**30))
+    s.call("ek_int8_norm.h", "ek_int8_layer_norm", line, epsilon, s.at(x), s.at(y), y.rows, y.width)
+
+
+def _merge(s: Scheduler, node: Node, op: ops.Merge) -> None:
     (a, b), y = node.inputs, node.output
-    common = 2 * max(_scale(a), _scale(b))
+    common = 2 * max(a.scale, b.scale)
 
-    def operand(x: Tensor) -> dict[str, Any]:
-        strides = {"row_stride": x.width * (x.rows > 1), "stride": int(x.width > 1)}
-        return strides | {"zero": x.zero, "factor": _factor(_scale(x) / common)}
+    def operand(x: Tensor) -> Fields:
+        row_stride = x.width if x.rows > 1 else 0
+        return {"row_stride": row_stride, "stride": x.width > 1, "zero": x.zero, "factor": _factor(x.scale / common)}
 
-    product = float(np.float32(_scale(a)) * np.float32(_scale(b)) / np.float32(_scale(y)))
-    fields = {
+    product = float(np.float32(a.scale) * np.float32(b.scale) / np.float32(y.scale))
+    fields: Fields = {
         "sign": {"add": 1, "subtract": -1, "multiply": 0}[op.kind],
         "rows": y.rows,
         "width": y.width,
         "a": operand(a),
         "b": operand(b),
-        "factor": _factor(product if op.kind == "multiply" else common / (_HEADROOM * _scale(y))),
-        "range": _range(y, op.limits),
+        "factor": _factor(product if op.kind == "multiply" else common / (_HEADROOM * y.scale)),
+        "range": _range(y.quantization),
     }
-    w.line(
-        f"ek_int8_merge({w.struct('ek_int8_merge_layer', y.name, fields)}, {w.at(a)}, {w.at(b)}, {w.at(y)});",
-        "ek_int8.h",
-    )
+    s.call("ek_int8.h", "ek_int8_merge", Struct("ek_int8_merge_layer", y.name, fields), s.at(a), s.at(b), s.at(y))
 
 
-def _mean(w: Writer, node: Node, op: ir.IntegerMean, _: Any) -> None:
+def _pool(s: Scheduler, node: Node, op: ops.Pool) -> None:
     (x,), y = node.inputs, node.output
-    outer, count, inner = map(math.prod, (x.shape[: op.first], x.shape[op.first : op.last + 1], x.shape[op.last + 1 :]))
-    factor, extra = _factor(_scale(x) / _scale(y)), count.bit_length() - 1  # the division, as the reference folds it in
-    factor = {"multiplier": (factor["multiplier"] << extra) // count, "shift": min(factor["shift"] + extra, 30)}
-    channel = w.struct("ek_channel", y.name, {"bias": -x.zero * count, "factor": factor})
-    limits = w.struct("ek_range", y.name, _range(y))
-    w.line(f"ek_int8_mean({channel}, {limits}, {w.at(x)}, {w.at(y)}, {outer}, {count}, {inner});", "ek_int8.h")
+    window = Struct("ek_window", y.name, window_fields(op.window, x, y))
+    limits = Struct("ek_range", y.name, _range(y.quantization) | {"zero": 0})  # the input has the same one
+    s.call("ek_int8.h", "ek_int8_pool", window, op.average, limits, s.at(x), s.at(y))
 
 
-def _softmax(w: Writer, node: Node, op: ir.IntegerSoftmax, _: Any) -> None:
+def _mean(s: Scheduler, node: Node, op: ops.Mean) -> None:
     (x,), y = node.inputs, node.output
-    falloff = w.table(y.name, np.rint(65535 * np.exp(-op.beta * _scale(x) * np.arange(256))).astype(np.uint16))
-    w.line(f"ek_int8_softmax({falloff}, {w.at(x)}, {w.at(y)}, {y.rows}, {y.width});", "ek_int8.h")
+    outer, count = math.prod(x.shape[: op.first]), x.size // y.size
+    multiplier, shift = _fixed_point(x.scale / y.scale)
+    extra = count.bit_length() - 1  # the division, as the reference folds it in
+    factor: Fields = {"multiplier": (multiplier << extra) // count, "shift": min(shift + extra, 30)}
+    channel = Struct("ek_channel", y.name, {"bias": -x.zero * count, "factor": factor})
+    limits = Struct("ek_range", y.name, _range(y.quantization))
+    s.call("ek_int8.h", "ek_int8_mean", channel, limits, s.at(x), s.at(y), outer, count, y.size // outer)
 
 
-def _lookup(w: Writer, node: Node, op: ir.Lookup, _: Any) -> None:
+def _softmax(s: Scheduler, node: Node, op: ops.Softmax) -> None:
     (x,), y = node.inputs, node.output
-    w.line(f"ek_int8_lookup({w.table(y.name, op.table)}, {w.at(x)}, {w.at(y)}, {y.size});", "ek_int8.h")
+    falloff = Table(y.name, np.rint(65535 * np.exp(-op.beta * x.scale * np.arange(256))).astype(np.uint16))
+    s.call("ek_int8.h", "ek_int8_softmax", falloff, s.at(x), s.at(y), y.rows, y.width)
 
 
-RULES: dict[type, Callable[[Writer, Node, Any, Any], None]] = {
-    ir.IntegerConv: _conv,
-    ir.IntegerLstm: _lstm,
-    ir.IntegerMerge: _merge,
-    ir.IntegerMean: _mean,
-    ir.IntegerSoftmax: _softmax,
-    ir.Lookup: _lookup,
+def _activation(s: Scheduler, node: Node, op: ops.Activation) -> None:
+    (x,), y = node.inputs, node.output
+    assert y.quantization
+    with np.errstate(all="ignore"):
+        table = y.quantization.stored(
+            activations.FUNCTIONS[op.kind]((np.arange(-128, 128) - x.zero) * x.scale, op.alpha)
+        )
+    s.call("ek_int8.h", "ek_int8_lookup", Table(y.name, table), s.at(x), s.at(y), y.size)
+
+
+def _quantize(s: Scheduler, node: Node, op: ops.Cast) -> None:
+    (x,), y = node.inputs, node.output
+    s.call("ek_pipeline.h", "ek_quantize_all", s.at(x), 1 / y.scale, y.zero, s.at(y), y.size)
+
+
+RULES: dict[type, Callable[[Scheduler, Node, Any], None]] = {
+    ops.Conv: _conv,
+    ops.Recurrent: _recurrent,
+    ops.Affine: _affine,
+    ops.LayerNorm: _layer_norm,
+    ops.Activation: _activation,
+    ops.Softmax: _softmax,
+    ops.Pool: _pool,
+    ops.Mean: _mean,
+    ops.Merge: _merge,
+    ops.Cast: _quantize,
 }

@@ -11,9 +11,7 @@ import numpy as np
 from m2cgen import ast
 from m2cgen.interpreters import CInterpreter
 
-from edgekit.convert.codegen.packed_trees import link_call
 from edgekit.convert.codegen.syntax import C_TYPES, literals, render
-from edgekit.convert.codegen.writer import Writer
 from edgekit.errors import UnsupportedError
 from edgekit.ir.trees import Ensemble
 
@@ -38,7 +36,9 @@ class _Interpreter(CInterpreter):
     def interpret_category_expr(self, expr: CategoryExpr, **_: Any) -> str:
         value = f"input[{expr.feature}]"
         tests = [f"floor({value}) == {category}" for category in expr.categories]
-        return " || ".join(tests + [f"ek_is_nan({value})"] * expr.or_missing) or "0"
+        if expr.or_missing:
+            tests.append(f"ek_is_nan({value})")
+        return " || ".join(tests) or "0"
 
     def interpret_missing_expr(self, expr: MissingExpr, **options: Any) -> str:
         return f"ek_is_nan(input[{expr.feature}]) || {self._do_interpret(expr.otherwise, **options)}"
@@ -50,16 +50,16 @@ class _Interpreter(CInterpreter):
         return self.interpret_if_expr(expr, **options)
 
 
-def _expression(trees: Ensemble, node: int, compact: bool) -> Any:
+def _expression(trees: Ensemble, node: int, on_board: bool) -> Any:
     if trees.left[node] < 0:
         values = [ast.NumVal(value) for value in trees.value[node]]
         return values[0] if len(values) == 1 else ast.VectorVal(values)
-    left, right = (_expression(trees, side[node], compact) for side in (trees.left, trees.right))
+    left, right = (_expression(trees, side[node], on_board) for side in (trees.left, trees.right))
     feature, missing_left = int(trees.feature[node]), bool(trees.missing_left[node])
     if trees.category_set[node] >= 0:
         members = np.flatnonzero(trees.category_sets[trees.category_set[node]]).tolist()
         return BranchExpr(CategoryExpr(feature, members, not missing_left), right, left)
-    if compact:
+    if on_board:
         comparison = ast.CompOpType.LTE if missing_left else ast.CompOpType.GT
         test = MissingExpr(
             feature, ast.CompExpr(ast.FeatureRef(feature), ast.NumVal(trees.threshold[node]), comparison)
@@ -71,34 +71,32 @@ def _expression(trees: Ensemble, node: int, compact: bool) -> Any:
     return BranchExpr(test, right, left) if missing_left else BranchExpr(test, left, right)
 
 
-def _function(trees: Ensemble, index: int, compact: bool) -> str:
-    code = _Interpreter(function_name=f"tree_{index}").interpret(_expression(trees, trees.roots[index], compact))
+def _function(trees: Ensemble, index: int, on_board: bool) -> str:
+    code = _Interpreter(function_name=f"tree_{index}").interpret(_expression(trees, trees.roots[index], on_board))
     code = "\n".join(line for line in code.splitlines() if not line.startswith("#include"))
     return code if "input[" in code else code.replace("{\n", "{\n    (void)input;\n", 1)
 
 
-def emit_m2cgen(w: Writer, trees: Ensemble, classifier: bool, x: str, y: str) -> None:
+def branches(name: str, trees: Ensemble, link: str, on_board: bool) -> str:
+    """A file that defines `void name(x, y)`. `link` is the call that takes `scores` to `y`."""
     limit = sys.getrecursionlimit()
     sys.setrecursionlimit(max(limit, 10_000))
     try:
-        functions = [_function(trees, index, w.compact) for index in range(len(trees.roots))]
+        functions = [_function(trees, index, on_board) for index in range(len(trees.roots))]
     except RecursionError:
         raise UnsupportedError("these trees are too deep to write as if/else; use --trees packed") from None
     finally:
         sys.setrecursionlimit(limit)
-    name, source = f"model_{w.unit}", C_TYPES[trees.threshold.dtype.name]
-    w.files[f"{w.unit}_m2cgen.c"] = render(
+    return render(
         "m2cgen.c",
         name=name,
         trees=functions,
-        source=source,
-        compact=w.compact,
+        source=C_TYPES[trees.threshold.dtype.name],
+        on_board=on_board,
         features=trees.features,
         scores=len(trees.base),
         vector=trees.value.shape[1] > 1,
         sum_type=C_TYPES[trees.value.dtype.name],
         base=", ".join(literals(trees.base)),
-        link=link_call(trees, classifier, "y"),
+        link=link,
     )
-    w.definitions.append(f"void {name}(const {source} *x, float *y);")
-    w.line(f"{name}({x}, {y});")

@@ -1,57 +1,79 @@
-"""Quantize and pack a weight matrix as ek_matmul.h reads it."""
+"""Lay weights and windows out as ek_matmul.h and ek_window.h read them."""
 
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
-from edgekit.convert.codegen.syntax import literal
-from edgekit.convert.codegen.writer import Writer, round_up
+from edgekit.convert.codegen.schedule import Fields, Table
+from edgekit.convert.codegen.scheduler import Scheduler, round_up
+from edgekit.ir.ops import Window
+from edgekit.ir.tensor import Tensor, Weights
 
-_SUM_LIMIT = 2**31 - 1
-_INPUT_LIMIT = 127 * 256 + 127  # two signed bytes, as Arm's dot products take it
-
-
-def quantize(weights: np.ndarray, precision: str) -> tuple[np.ndarray, np.ndarray, int]:
-    """Integers with a scale per output, and the largest input with which no sum can overflow.
-
-    int16 weights share the 31 bits of a sum equally with the inputs, which leaves each about 12.
-    """
-    peak = np.abs(weights).max(axis=0)
-    unit = weights / np.where(peak > 0, peak, 1)
-    spread = max(np.abs(unit).sum(axis=0).max(), 1)
-    dtype, limit = ("int8", 127) if precision == "bytes" else (precision, _INPUT_LIMIT)
-    levels = min(np.iinfo(dtype).max, int(np.sqrt(_SUM_LIMIT / spread)))
-    integers = np.rint(unit * levels).astype(dtype)
-    worst = int(np.abs(integers.astype(np.int64)).sum(axis=0).max())
-    return integers, peak / levels, min(limit, _SUM_LIMIT // max(worst, 1))
+SUM_LIMIT = 2**31 - 1
+_INPUT_LIMITS = {8: 127, 16: 127 * 256 + 127}  # the wider is two signed bytes, as Arm's dot products take it
 
 
-def packed(w: Writer, weights: np.ndarray, quads: bool = False) -> np.ndarray:
+def weight_type(weights: Weights) -> str:
+    """An ek_weight_type, in lower case."""
+    if weights.scales is None:
+        return "float32"
+    return "w8a8" if weights.input_bits == 8 else weights.values.dtype.name
+
+
+def input_limit(weights: Weights) -> int:
+    """The largest integer input with which no sum can overflow."""
+    worst = int(np.abs(weights.values.reshape(-1, weights.outputs)).sum(axis=0, dtype=np.int64).max())
+    return min(_INPUT_LIMITS[weights.input_bits], SUM_LIMIT // max(worst, 1))
+
+
+def packed(s: Scheduler, weights: Weights) -> np.ndarray:
     """As ek_panel and the ek_pairs_* or ek_quads_* primitives expect them."""
-    depth, width = weights.shape
-    per_step = 1 if weights.dtype == np.float32 else 4 if quads else 2
-    panel = 8 // per_step if w.compact else 16
-    padded = np.pad(weights, ((0, -depth % per_step), (0, -width % panel)))
+    kind, values = weight_type(weights), weights.values.reshape(-1, weights.outputs)
+    per_step = {"float32": 1, "w8a8": 4}.get(kind, 2)
+    panel = 8 // per_step if s.microcontroller else 16
+    values = values.astype(np.float32) if kind == "float32" else values
+    padded = np.pad(values, ((0, -weights.depth % per_step), (0, -weights.outputs % panel)))
     panels = padded.reshape(-1, per_step, padded.shape[1] // panel, panel).transpose(2, 0, 3, 1)
-    return panels.reshape(-1, 2, 2).transpose(0, 2, 1) if w.compact and weights.dtype == np.int8 else panels
+    return panels.reshape(-1, 2, 2).transpose(0, 2, 1) if s.microcontroller and values.dtype == np.int8 else panels
 
 
-def matrix(w: Writer, name: str, weights: np.ndarray, bias: np.ndarray | None, precision: str) -> dict[str, Any]:
-    """The fields of an ek_matrix."""
-    depth, width = weights.shape
+def matrix(s: Scheduler, name: str, weights: Weights, bias: np.ndarray | None) -> Fields:
+    """Of an ek_matrix on float rows."""
+    width = weights.outputs
 
-    def per_output(part: str, values: np.ndarray) -> str:
-        return w.table(f"{name}_{part}", np.pad(values, (0, round_up(width, w.lanes) - width)).astype(np.float32))
+    def per_output(part: str, values: np.ndarray) -> Table:
+        return Table(f"{name}_{part}", np.pad(values, (0, round_up(width, s.lanes) - width)).astype(np.float32))
 
-    fields: dict[str, Any] = {
-        "type": f"EK_{precision.upper()}".replace("BYTES", "W8A8"),
-        "depth": depth,
-        "width": width,
-    }
-    if precision == "float32":
-        stored = weights.astype(np.float32)
-    else:
-        stored, scale, limit = quantize(weights, precision)
-        fields |= {"scale": per_output("scale", scale), "limit": literal(limit)}
-    fields["weights"] = w.table(f"{name}_weights", packed(w, stored, precision == "bytes"))
+    fields: Fields = {"type": f"EK_{weight_type(weights).upper()}", "depth": weights.depth, "width": width}
+    if weights.scales is not None:
+        fields |= {"scale": per_output("scale", weights.scales), "limit": float(input_limit(weights))}
+    fields["weights"] = Table(f"{name}_weights", packed(s, weights))
     return fields if bias is None else fields | {"bias": per_output("bias", bias)}
+
+
+def gates_in_order(values: np.ndarray, order: tuple[int, ...], padded: int) -> np.ndarray:
+    """The last axis holds gates side by side. Each is widened to `padded`."""
+    gates = values.reshape(*values.shape[:-1], len(order), -1)[..., order, :]
+    widths = [(0, 0)] * (gates.ndim - 1) + [(0, padded - gates.shape[-1])]
+    return np.pad(gates, widths).reshape(*values.shape[:-1], -1)
+
+
+def weights_in_order(weights: Weights, order: tuple[int, ...], padded: int) -> Weights:
+    scales = None if weights.scales is None else gates_in_order(weights.scales, order, padded)
+    return replace(weights, values=gates_in_order(weights.values, order, padded), scales=scales)
+
+
+def window_fields(window: Window | None, x: Tensor, y: Tensor) -> Fields:
+    """Of an ek_window. Without a window, rows of any shape are pixels."""
+    window = window or Window()
+    height, width = x.shape[:2] if len(x.shape) == 3 else (1, x.rows)
+    out_height, out_width = y.shape[:2] if len(x.shape) == len(y.shape) == 3 else (1, y.rows)
+    values = (height, width, x.width, out_height, out_width, *window.size, *window.stride, *window.before)
+    names = "height width channels out_height out_width size_y size_x stride_y stride_x top left"
+    return dict(zip(names.split(), values, strict=True))
+
+
+def output_steps(y: Tensor, realign: bool) -> Fields:
+    """Where a recurrent layer writes its first step, and how far each next one moves."""
+    stride = y.width if len(y.shape) == 2 else 0
+    return {"first_output": y.size - y.width if realign else 0, "output_stride": -stride if realign else stride}

@@ -1,10 +1,9 @@
 """Lay shallow trees out as the byte tables of ek_shallow_trees.h."""
 
-from typing import Any
-
 import numpy as np
 
-from edgekit.convert.codegen.writer import Writer, round_up
+from edgekit.convert.codegen.schedule import Call, Fields, Pointer, Struct, Table
+from edgekit.convert.codegen.scheduler import Scheduler, round_up
 from edgekit.ir.trees import Ensemble
 
 _BAND = 64  # EK_BAND
@@ -14,14 +13,14 @@ _MAX_KEYS = 256  # and so is a key's
 _MAX_RANK = 255
 
 
-def leaf_fields(w: Writer, trees: Ensemble, values: np.ndarray) -> dict[str, Any]:
+def leaf_fields(unit: str, trees: Ensemble, values: np.ndarray) -> Fields:
     """Of an ek_leaves."""
-    table = {"narrow" if values.dtype == np.float32 else "wide": w.table("leaves", values)}
     return {
         "scores": len(trees.base),
         "width": values.shape[-1],
-        "base": w.table("base", trees.base.astype(float)),
-    } | table
+        "base": Table("base", trees.base.astype(float), unit),
+        "narrow" if values.dtype == np.float32 else "wide": Table("leaves", values, unit),
+    }
 
 
 def _complete(trees: Ensemble) -> list[np.ndarray] | None:
@@ -39,12 +38,12 @@ def _keys(trees: Ensemble, splits: np.ndarray) -> tuple[np.ndarray, np.ndarray, 
     """Each node's key and rank, and each key's feature (plus the width where NaN goes right) and thresholds."""
     key, rank = np.zeros(trees.nodes, np.int64), np.zeros(trees.nodes, np.int64)
     keys: list[tuple[int, np.ndarray]] = []
-    words = trees.feature[splits] + trees.features * ~trees.missing_left[splits]
-    for word in np.unique(words).tolist():
-        own = splits[words == word]
-        thresholds, place = np.unique(trees.threshold[own], return_inverse=True)
-        key[own], rank[own] = len(keys) + place // _MAX_RANK, place % _MAX_RANK
-        keys += [(word, thresholds[i : i + _MAX_RANK]) for i in range(0, len(thresholds), _MAX_RANK)]
+    readings = trees.feature[splits] + trees.features * ~trees.missing_left[splits]
+    for reading in np.unique(readings).tolist():
+        nodes = splits[readings == reading]
+        thresholds, place = np.unique(trees.threshold[nodes], return_inverse=True)
+        key[nodes], rank[nodes] = len(keys) + place // _MAX_RANK, place % _MAX_RANK
+        keys += [(reading, thresholds[i : i + _MAX_RANK]) for i in range(0, len(thresholds), _MAX_RANK)]
     return key, rank, keys
 
 
@@ -56,8 +55,8 @@ def _pays(trees: Ensemble, depth: int, keys: int) -> bool:
     return cycles < 2.5 * count * depth and size < 3 * 8 * trees.nodes + 65536
 
 
-def shallow_walk(w: Writer, trees: Ensemble, x: str) -> str | None:
-    """The call that sums the scores; None, with nothing written, where the trees do not suit this layout."""
+def shallow_walk(s: Scheduler, unit: str, trees: Ensemble, x: Pointer) -> Call | None:
+    """The call that sums the scores. None where the trees do not suit this layout."""
     suitable = trees.threshold.dtype == np.float32 and not len(trees.category_sets)
     if not suitable or (levels := _complete(trees)) is None or len(levels) == 1:
         return None
@@ -67,22 +66,22 @@ def shallow_walk(w: Writer, trees: Ensemble, x: str) -> str | None:
     if len(keys) > _MAX_KEYS or not _pays(trees, len(inner), len(keys)):
         return None
 
-    run = 8 if max(len(own) for _, own in keys) < 64 else 16
-    runs = np.array([np.pad(own, (0, run * run - len(own)), constant_values=np.inf) for _, own in keys])
+    run = 8 if max(len(bars) for _, bars in keys) < 64 else 16
+    runs = np.array([np.pad(bars, (0, run * run - len(bars)), constant_values=np.inf) for _, bars in keys])
     nodes = np.stack([key[heap], rank[heap] - 128], axis=1).astype(np.int8)
     nodes = np.pad(nodes, ((0, -len(nodes) % _BAND), (0, 0), (0, 0))).reshape(-1, _BAND, 2 * heap.shape[1])
-    fields = {
+    fields: Fields = {
         "trees": len(heap),
         "depth": len(inner),
         "inputs": trees.features,
         "keys": len(keys),
-        "nan_left_keys": sum(word < trees.features for word, _ in keys),
+        "nan_left_keys": sum(reading < trees.features for reading, _ in keys),
         "run": run,
-        "features": w.table("features", np.array([word % trees.features for word, _ in keys], np.uint32)),
-        "thresholds": w.table("thresholds", np.hstack([runs[:, run - 1 :: run], runs])),
-        "nodes": w.table("nodes", nodes.transpose(0, 2, 1)),
-        "leaves": leaf_fields(w, trees, trees.value[leaves]),
+        "features": Table("features", np.array([reading % trees.features for reading, _ in keys], np.uint32), unit),
+        "thresholds": Table("thresholds", np.hstack([runs[:, run - 1 :: run], runs]), unit),
+        "nodes": Table("nodes", nodes.transpose(0, 2, 1), unit),
+        "leaves": leaf_fields(unit, trees, trees.value[leaves]),
     }
-    w.headers.add("ek_shallow_trees.h")
-    forest, scratch = w.struct("ek_shallow_forest", "trees", fields), w.scratch("int8", round_up(len(keys), 64))
-    return f"ek_walk_shallow({forest}, {x}, {scratch}, sums);"
+    s.headers.add("ek_shallow_trees.h")
+    forest, scratch = Struct("ek_shallow_forest", "trees", fields), s.scratch("int8", round_up(len(keys), 64))
+    return Call("ek_walk_shallow", (forest, x, scratch, "sums"))

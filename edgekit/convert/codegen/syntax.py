@@ -12,6 +12,8 @@ C_TYPES = {
     "float64": "double",
     **{name: f"{name}_t" for name in ("int8", "uint8", "int16", "uint16", "int32", "uint32")},
 }
+_LINE, _STRING_LINE = 112, 1000
+_SPELLED = np.array([bytes([byte]) if bytes([byte]).isalnum() else b"\\%03o" % byte for byte in range(256)])
 
 
 def comment(text: str) -> str:
@@ -37,18 +39,17 @@ def literal(value: float) -> str:
     return literals(np.array(value, np.float32))[0]
 
 
-def wrapped(items: list[str], per_line: int) -> str:
+def wrapped(items: list[str]) -> str:
+    """The lines of an array's initializer."""
+    per_line = max(1, _LINE // (2 + max(map(len, items[:1000]))))
     return ",\n".join("    " + ", ".join(items[i : i + per_line]) for i in range(0, len(items), per_line))
 
 
-def initializer(fields: dict[str, Any], indent: str = "") -> str:
-    """A struct's designated initializer; a dict among the values is a nested struct."""
-    inner = indent + "    "
-    lines = (
-        f"{inner}.{name} = {initializer(v, inner) if isinstance(v, dict) else int(v) if isinstance(v, bool) else v},\n"
-        for name, v in fields.items()
-    )
-    return "{\n" + "".join(lines) + indent + "}"
+def string_of(values: np.ndarray) -> str:
+    """The bytes of an array as a string literal of many lines. Every target is little-endian, as NumPy is here."""
+    content = values.reshape(-1).view(np.uint8)
+    lines = (_SPELLED[content[i : i + _STRING_LINE]].tobytes() for i in range(0, len(content), _STRING_LINE))
+    return "\n".join('"' + line.translate(None, b"\0").decode() + '"' for line in lines)
 
 
 _TEMPLATES = jinja2.Environment(
@@ -61,12 +62,16 @@ def render(template: str, /, **values: Any) -> str:
     return _TEMPLATES.get_template(f"{template}.j2").render(values)
 
 
+def macros(template: str) -> Any:
+    return _TEMPLATES.get_template(f"{template}.j2").module
+
+
 def kernel_headers(sources: list[str]) -> dict[str, str]:
     """The kernel headers that `sources` include, directly or not."""
     found: dict[str, str] = {}
     pending = list(sources)
     while pending:
-        for name in re.findall(r'^#include "(ek_\w+\.h)"', pending.pop(), re.MULTILINE):
+        for name in re.findall(r'#include "(ek_\w+\.h)"', pending.pop()):
             if name not in found:
                 found[name] = (resources.files("edgekit.convert.codegen") / "kernels" / name).read_text("utf-8")
                 pending.append(found[name])

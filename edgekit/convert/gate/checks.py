@@ -64,7 +64,7 @@ def float_network(name: str, shapes: list[Shape], expected: np.ndarray, found: n
     return _at_most(f"{name} error", np.max(errors), options, "max_float_error", len(expected))
 
 
-def steps(scales: Sequence[float | None], expected: np.ndarray, found: np.ndarray) -> Check:
+def steps(scales: Sequence[float], expected: np.ndarray, found: np.ndarray) -> Check:
     """A model that came quantized may differ from LiteRT's reference kernels by one int8 step."""
     worst = float(np.round(np.abs(found - expected) / np.array(scales, float)).max())
     return Check("int8 steps from the reference", worst, 1, worst <= 1, samples=len(expected))
@@ -111,13 +111,16 @@ def agreement(
     theirs, clear = task.decide(expected), task.margins(expected) > options.near_tie
     same = theirs == task.decide(found)
     figures = [_share(AGREEMENT, same[clear], options.min_agreement, _reaches(same[clear], options))]
-    if candidates and len(own := same[clear & distinct]):
-        allowed = max(evidence.allowed_disagreements(len(own), candidates, options), 0)
-        figures.append(_share(f"{AGREEMENT} of distinct samples", own, 1 - allowed / len(own), (~own).sum() <= allowed))
+    if candidates and len(apart := same[clear & distinct]):
+        allowed = max(evidence.allowed_disagreements(len(apart), candidates, options), 0)
+        passed = bool((~apart).sum() <= allowed)
+        figures.append(_share(f"{AGREEMENT} of distinct samples", apart, 1 - allowed / len(apart), passed))
     for index in np.unique(theirs[clear]).tolist():
-        own = same[clear & distinct & (theirs == index)]
-        passed = _reaches(own, options) or (~own).sum() <= min(_FREE_SAMPLES, len(own) // _SAMPLES_FOR_A_FREE_ONE)
-        figures.append(_share(f"{AGREEMENT} of {task.classes[index]!r}", own, options.min_agreement, passed))
+        of_class = same[clear & distinct & (theirs == index)]
+        passed = _reaches(of_class, options) or (~of_class).sum() <= min(
+            _FREE_SAMPLES, len(of_class) // _SAMPLES_FOR_A_FREE_ONE
+        )
+        figures.append(_share(f"{AGREEMENT} of {task.classes[index]!r}", of_class, options.min_agreement, passed))
     return figures
 
 

@@ -1,6 +1,5 @@
-"""How much the check samples can show: how many are distinct and independent, and which classes they cover."""
+"""How much the check samples can show: whether they are enough to rule out luck, and cover every class."""
 
-import hashlib
 import math
 
 import numpy as np
@@ -8,38 +7,11 @@ from scipy.special import bdtr
 
 from edgekit.convert.options import Options
 from edgekit.errors import listing
-from edgekit.inputs.schema import Schema, Task
+from edgekit.inputs.schema import Task
 
 RISK = 0.05  # that a conversion lets a form through which disagrees twice as often as the limit allows
 _MIN_MINORITY = 10
 _MIN_OF_A_CLASS = 5
-
-
-def _key(values: np.ndarray) -> bytes:
-    return hashlib.blake2b((values + 0).tobytes(), digest_size=16).digest()  # -0.0 is 0.0
-
-
-def distinct(rows: np.ndarray, known: np.ndarray | None = None) -> np.ndarray:
-    """Which rows are the first of their kind, and not among the `known` ones."""
-    seen, first = set(map(_key, () if known is None else known)), np.zeros(len(rows), bool)
-    for i, key in enumerate(map(_key, rows)):
-        first[i] = key not in seen
-        seen.add(key)
-    return first
-
-
-def disjoint_windows(samples: np.ndarray, schema: Schema) -> int:
-    """At least this many of the windows share no two consecutive rows."""
-    windows = samples.reshape(len(samples), schema.window or 1, -1)
-    weights = np.random.default_rng(0).random((2, windows.shape[2]))
-    prints = np.nan_to_num(windows, nan=-1.0, posinf=1e30, neginf=-1e30) @ weights.T
-    taken: set[float] = set()
-    count = 0
-    for pairs in (prints[:, :-1, 0] + prints[:, 1:, 1]).tolist():
-        if taken.isdisjoint(pairs):
-            taken.update(pairs)
-            count += 1
-    return count
 
 
 def _doubted_rate(options: Options) -> float:

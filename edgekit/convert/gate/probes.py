@@ -39,7 +39,7 @@ def probes(samples: np.ndarray, schema: Schema, count: int) -> Iterator[tuple[st
         with np.errstate(over="ignore"):
             changed = (changed.clip(0, 255) if schema.image else changed).astype(np.float32)
             untouched = changed == first.astype(np.float32)
-        return np.where(untouched, first, changed).reshape(count, -1).astype(samples.dtype)
+        return np.where(untouched, first, changed).reshape(count, -1).astype(np.result_type(samples, np.float32))
 
     spiked, column = first.copy(), generator.choice(np.flatnonzero(numeric), count)
     height = _log_uniform(generator, _SPIKES, count) * generator.choice([-1, 1], count)

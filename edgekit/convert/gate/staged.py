@@ -8,9 +8,8 @@ import numpy as np
 
 from edgekit import load
 from edgekit.convert.gate import checks
-from edgekit.convert.gate.judge import Answers, Case, Gate, on_probes, rejection
-from edgekit.convert.trials import Trial
-from edgekit.convert.workshop import Workshop
+from edgekit.convert.gate.judge import Answers, Case, Gate, Verdict, on_probes, rejection
+from edgekit.convert.workspace import Workspace
 from edgekit.device_profiles.targets import levels_of, stand_in
 from edgekit.edge_runtime.libraries import runnable
 from edgekit.edge_runtime.model import open_library
@@ -38,9 +37,9 @@ Answer = Callable[[Samples, int], Answers]
 class Rejected(Exception):
     """A form that passed as a candidate does not pass as it would ship."""
 
-    def __init__(self, trial: Trial, why: str) -> None:
+    def __init__(self, verdict: Verdict, why: str) -> None:
         super().__init__(why)
-        self.trial = trial
+        self.verdict = verdict
 
 
 @dataclass(frozen=True)
@@ -50,11 +49,11 @@ class Opened:
     emulated: bool
 
 
-def _figures(gate: Gate, trial: Trial, case: Case, judged: Answers, found: Answers) -> list[Check]:
+def _figures(gate: Gate, verdict: Verdict, case: Case, judged: Answers, found: Answers) -> list[Check]:
     """Of a build that answered the first samples of a case, beside the build that the gate `judged` on all."""
-    pipeline, count = gate.subject.pipeline, len(found.refused)
+    pipeline, count = gate.source.pipeline, len(found.refused)
     kept = ~judged.refused[:count]
-    may_step_in = trial.candidate.engine == "litert"  # the bundle's native engine, beyond a calibrated range
+    may_step_in = verdict.engine == "litert"  # the bundle's native engine, beyond a calibrated range
     if differing := checks.refusals(found.refused & kept if may_step_in else found.refused == kept):
         return differing
     before, now = judged.outputs[:count][kept], found.outputs[kept]
@@ -63,29 +62,29 @@ def _figures(gate: Gate, trial: Trial, case: Case, judged: Answers, found: Answe
     merged = judged.outputs.copy()
     merged[:count] = found.outputs
     figures = [checks.with_limit(gate.error(before, now), _ROUNDING_SHARE * (checks.PROBE_SLACK if case.kind else 1))]
-    if trial.exact and not pipeline.graphs:
+    if verdict.exact and not pipeline.networks:
         figures.append(
             checks.trees(pipeline.task, judged.outputs[~judged.refused], merged[~judged.refused], gate.options)
         )
-    elif trial.exact and not case.kind and not pipeline.heads and len(pipeline.members) == 1:
+    elif verdict.exact and not case.kind and not pipeline.ensembles and len(pipeline.members) == 1:
         figures.append(
             checks.float_network("network", list(pipeline.task.shapes), judged.outputs, merged, gate.options)
         )
-    return figures if case.kind else figures + gate.real_figures(merged, trial.exact)
+    return figures if case.kind else figures + gate.real_figures(merged, verdict.exact)
 
 
-def _compare(gate: Gate, trial: Trial, answer: Answer, affordable: int, where: str) -> int:
+def _compare(gate: Gate, verdict: Verdict, answer: Answer, affordable: int, where: str) -> int:
     """Half of the samples are real and half are probes. Returns how many were run."""
     cases, done = [gate.real, *gate.probes], 0
-    for case, judged in zip(cases, trial.answers, strict=True):
+    for case, judged in zip(cases, verdict.answers, strict=True):
         share = affordable // (2 * len(gate.probes)) if case.kind else max(affordable // 2, 1)
         if count := min(share, len(case.expected)):
             try:
-                figures = _figures(gate, trial, case, judged, answer(case.samples, count))
+                figures = _figures(gate, verdict, case, judged, answer(case.samples, count))
             except EdgekitError as error:
-                raise Rejected(trial, f"{where}, {error}") from error
+                raise Rejected(verdict, f"{where}, {error}") from error
             if why := rejection(on_probes(figures, case.kind) if case.kind else figures):
-                raise Rejected(trial, f"{where}, {why}")
+                raise Rejected(verdict, f"{where}, {why}")
             done += count
     return done
 
@@ -103,32 +102,32 @@ def libraries(bundle: Folder[Manifest], engine: Engine) -> Iterator[Opened]:
             yield Opened(library, Runner(program, engine, core, level.name, bundle.read, manifest.task.size), True)
 
 
-def check_libraries(gate: Gate, trial: Trial, opened: list[Opened]) -> list[LibraryCheck]:
-    engine, work, done = trial.candidate.engine, gate.subject.pipeline.work, []
-    for own in opened:
-        library, is_judged_code = own.library, own is opened[0] and not gate.board
-        if own.emulated:
+def check_libraries(gate: Gate, verdict: Verdict, opened: list[Opened]) -> list[LibraryCheck]:
+    engine, work, done = verdict.engine, gate.source.pipeline.work, []
+    for each in opened:
+        library, is_judged_code = each.library, each is opened[0] and not gate.on_board
+        if each.emulated:
             affordable = (
                 min(_EMULATED_WORK // work, _STEPWISE_SAMPLES) if engine == "litert" else _EMULATED_WORK // work
             )
         else:
             affordable = (_REPEATED_WORK if is_judged_code or engine == "litert" else _NATIVE_WORK) // work
 
-        def answer(samples: Samples, count: int, runner: Runner = own.runner) -> Answers:
+        def answer(samples: Samples, count: int, runner: Runner = each.runner) -> Answers:
             return Answers.of(runner, samples, count)
 
-        count = _compare(gate, trial, answer, affordable, f"with {library.platform} {library.level}")
-        done.append(LibraryCheck(library.platform, library.level, engine, own.emulated, count))
+        count = _compare(gate, verdict, answer, affordable, f"with {library.platform} {library.level}")
+        done.append(LibraryCheck(library.platform, library.level, engine, each.emulated, count))
     return done
 
 
-def check_board(gate: Gate, trial: Trial, bundle: Folder[Manifest], shop: Workshop) -> LibraryCheck:
+def check_board(gate: Gate, verdict: Verdict, bundle: Folder[Manifest], workspace: Workspace) -> LibraryCheck:
     """The bundle's C, through `model_run` and `model_self_test`, on the board's core or on one that stands in."""
-    manifest, level = bundle.record, stand_in(shop.levels[0])
+    manifest, level = bundle.record, stand_in(workspace.levels[0])
     files = {name.removeprefix("c/"): bundle.read(name).decode() for name in bundle.checksums if name.startswith("c/")}
     sizes = manifest.program.context_bytes, manifest.schema.size, manifest.task.size
     core, tester = (
-        Core(Image.read(shop.compiler.image(files, level, entry)), level, *sizes)
+        Core(Image.read(workspace.compiler.image(files, level, entry)), level, *sizes)
         for entry in ("model_run", "model_self_test")
     )
 
@@ -137,22 +136,22 @@ def check_board(gate: Gate, trial: Trial, bundle: Folder[Manifest], shop: Worksh
             statuses, outputs = zip(*map(core.call, samples.rows[:count]), strict=True)
         return Answers(np.array(outputs), np.array(statuses) != 0)
 
-    affordable = _EMULATED_WORK // gate.subject.pipeline.work // (1 if level.has_fpu else _SOFT_FLOAT)
-    count = _compare(gate, trial, answer, min(affordable, 4000), f"on an emulated {level.name}")
+    affordable = _EMULATED_WORK // gate.source.pipeline.work // (1 if level.has_fpu else _SOFT_FLOAT)
+    count = _compare(gate, verdict, answer, min(affordable, 4000), f"on an emulated {level.name}")
     if tester.call()[0]:
-        raise Rejected(trial, f"its self-test fails on an emulated {level.name}")
+        raise Rejected(verdict, f"its self-test fails on an emulated {level.name}")
     return LibraryCheck(level.platform, level.name, "native", True, count)
 
 
-def check_entry_point(gate: Gate, trial: Trial, bundle: Folder[Manifest]) -> None:
+def check_entry_point(gate: Gate, verdict: Verdict, bundle: Folder[Manifest]) -> None:
     """`edgekit.load`, on the user's rows in the user's form: all together and, as its neighbours must not matter,
     one at a time."""
-    subject, schema = gate.subject, gate.subject.pipeline.schema
-    count = min(max(_REPEATED_WORK // subject.pipeline.work, 2), len(subject.samples.rows))
-    rows, frame = subject.samples.rows[:count], subject.samples.frame
+    source, schema = gate.source, gate.source.pipeline.schema
+    count = min(max(_REPEATED_WORK // source.pipeline.work, 2), len(source.samples.rows))
+    rows, frame = source.samples.rows[:count], source.samples.frame
     try:
-        model = load(bundle.path, trial.candidate.engine)
-        expected = Answers.of(model.runner, subject.samples, count).outputs
+        model = load(bundle.path, verdict.engine)
+        expected = Answers.of(model.runner, source.samples, count).outputs
         model.schema = replace(schema, clahe=None)  # the check samples have been equalized already
 
         def call(x: Any, size: int) -> np.ndarray:
@@ -163,8 +162,8 @@ def check_entry_point(gate: Gate, trial: Trial, bundle: Folder[Manifest]) -> Non
         singles = range(min(count, _SINGLE_CALLS))
         alone = np.vstack([call(as_inputs(rows[i], schema) if frame is None else frame[i : i + 1], 1) for i in singles])
     except EdgekitError as error:
-        raise Rejected(trial, f"through edgekit.load, {error}") from error
+        raise Rejected(verdict, f"through edgekit.load, {error}") from error
     if not np.array_equal(together, expected):
-        raise Rejected(trial, "edgekit.load reads the data otherwise than the gate did")
+        raise Rejected(verdict, "edgekit.load reads the data otherwise than the gate did")
     if not np.array_equal(alone, together[: len(alone)]):
-        raise Rejected(trial, "a sample's answer depends on the others in its batch")
+        raise Rejected(verdict, "a sample's answer depends on the others in its batch")

@@ -30,7 +30,7 @@ _NOT_FEATURES = (
 class Flows:
     names: list[str]
     x: np.ndarray  # float32; in a text column, the index of its category, or NaN
-    words: dict[int, list[str]]  # the categories of each text column
+    texts: dict[int, list[str]]  # the categories of each text column
     y: np.ndarray
     families: np.ndarray  # of str objects
     notes: list[str]
@@ -46,7 +46,7 @@ class Flows:
     def fingerprints(self) -> np.ndarray:
         """Equal for rows with equal features, within this table and across tables."""
         frame = pd.DataFrame(self.x + np.float32(0), copy=False)  # -0.0 is 0.0
-        for i, categories in self.words.items():
+        for i, categories in self.texts.items():
             frame[i] = pd.Categorical.from_codes(np.nan_to_num(self.x[:, i], nan=-1).astype(int), categories)
         return pd.util.hash_pandas_object(frame, index=False).to_numpy()
 

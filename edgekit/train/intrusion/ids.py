@@ -91,13 +91,13 @@ def columns_of(domains: Sequence[Domain]) -> tuple[Column, ...]:
     first = domains[0].flows
     shares = Counter[tuple[int, str]]()
     for domain in domains:
-        for i, categories in domain.flows.words.items():
+        for i, categories in domain.flows.texts.items():
             codes = pd.Series(domain.flows.x[domain.sides == Side.TRAIN, i])
             for code, share in codes.value_counts(normalize=True).items():
                 shares[i, categories[int(code)]] += share
-    kept = [key for key, _ in shares.most_common(_VECTOR - len(first.names) + len(first.words))]
+    kept = [key for key, _ in shares.most_common(_VECTOR - len(first.names) + len(first.texts))]
     return tuple(
-        Column(name, tuple(word for at, word in kept if at == i) if i in first.words else None)
+        Column(name, tuple(word for at, word in kept if at == i) if i in first.texts else None)
         for i, name in enumerate(first.names)
     )
 
@@ -110,18 +110,18 @@ def prepare(domain: Domain, columns: tuple[Column, ...], options: IdsOptions) ->
 
     flows = domain.flows
     x = flows.x.copy()
-    for i, categories in flows.words.items():
+    for i, categories in flows.texts.items():
         codes = np.r_[encode(np.array(categories, object), columns[i].categories or (), forgiving=True), np.nan]
         x[:, i] = codes[np.nan_to_num(x[:, i], nan=-1).astype(int)]
     splits = detectors.split(x, flows, domain.sides)
-    numbers = [i for i in range(len(columns)) if i not in flows.words]
+    numbers = [i for i in range(len(columns)) if i not in flows.texts]
     logged = [i for i in numbers if columns[i].name in _COUNTS + _PORTS]
     parts: list[tuple[Any, list[int]]] = []
     linear = [i for i in numbers if i not in logged]
     for positions, log in ((logged, [FunctionTransformer(np.arcsinh)]), (linear, [])):
         repairs = detectors.repairs(splits.train.x[:, positions], "constant")  # a flow without ports has port 0
         parts.append((make_pipeline(*repairs, *log, StandardScaler()), positions))
-    for i in flows.words:
+    for i in flows.texts:
         if known := list(range(len(columns[i].categories or ()))):
             encoder = OneHotEncoder(categories=[known], handle_unknown="ignore", sparse_output=False, dtype=np.float32)
             parts.append((encoder, [i]))

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from edgekit.importers.networks import answers, layers_of
+from edgekit.importers.keras.models import answers, layers_of
 from edgekit.quiet import import_keras
 from edgekit.train import core
 from edgekit.train.mpox.features import features

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from edgekit.errors import InputError, listing
+from edgekit.formats.migrations import upgrade_agreement
 from edgekit.formats.records import parse
 from edgekit.formats.run_folder import RUN
 from edgekit.importers.chain import Chain
@@ -37,14 +38,14 @@ class Agreement:
     columns: tuple[Column, ...] = ()
     classes: tuple[Label, ...] = ()
     threshold: float = 0.5  # of the dense head
-    revision: int = 1  # of the network
+    revision: int = models.REVISION  # of the network
 
     def to_json(self) -> str:
         return json.dumps(asdict(self))
 
     @staticmethod
     def from_json(text: str) -> "Agreement":
-        return parse(Agreement, json.loads(text))
+        return parse(Agreement, upgrade_agreement(json.loads(text)))
 
     def network(self) -> Any:
         features = sum(not column.unused for column in self.columns)

@@ -41,7 +41,7 @@ def _statistics(x: Any, roughness: bool) -> Any:
 
 
 def network(model: str, window: int, features: int, seed: int, revision: int = REVISION) -> Any:
-    """The global weights of run folder format 1 are for revision 1."""
+    """Global weights fit only the `revision` that they were trained in."""
     keras = import_keras()
     keras.utils.set_random_seed(seed)
     k = keras.layers

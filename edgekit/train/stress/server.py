@@ -68,7 +68,7 @@ def agree(ask: Ask, options: StressOptions) -> Agreement:
         raise InputError("the users' tables have no signal in common")
     kept = sorted(shared, key=lambda key: sum(user[key] for user in ranks))[: options.features]
     columns = tuple(Column(name, unused=key not in kept) for key, name in shared.items())
-    return Agreement(options, columns, calm_then_stress(labels, options.stress_label), revision=models.REVISION)
+    return Agreement(options, columns, calm_then_stress(labels, options.stress_label))
 
 
 def _average(replies: list[Reply]) -> Weights:

@@ -16,6 +16,10 @@ EK_INLINE int8_t ek_quantize(float steps, int zero) {
     return (int8_t)ek_lesser(ek_greater((int)(held + (held < 0 ? -0.5f : 0.5f)) + zero, INT8_MIN), INT8_MAX);
 }
 
+EK_INLINE void ek_quantize_all(const float *x, float steps_per_unit, int zero, int8_t *y, int count) {
+    for (int i = 0; i < count; i++) y[i] = ek_quantize(x[i] * steps_per_unit, zero);
+}
+
 EK_INLINE void ek_dequantize(const int8_t *x, float scale, int zero, float *y, int count) {
     for (int i = 0; i < count; i++) y[i] = (float)(x[i] - zero) * scale;
 }

@@ -116,7 +116,7 @@ EK_INLINE void ek_in_bands(const ek_matrix *matrix, ek_weight_type type, ek_inpu
     }
 EK_DEFINE_BANDS(ek_bands_int16, EK_INT16)
 EK_DEFINE_BANDS(ek_bands_int8, EK_INT8)
-EK_DEFINE_BANDS(ek_bands_bytes, EK_W8A8)
+EK_DEFINE_BANDS(ek_bands_w8a8, EK_W8A8)
 
 /* As ek_matmul. `bound` is a known limit on the values' size, or 0. `scratch` has room for them, their padding and
  * 16 more, and may be NULL for float weights without padding. */
@@ -134,7 +134,7 @@ EK_INLINE void ek_product(const ek_matrix *m, ek_input x, float bound, int flags
     const ek_input input = x;
     if (m->type == EK_INT16) ek_bands_int16(&matrix, &input, flags, y, scratch);
     if (m->type == EK_INT8) ek_bands_int8(&matrix, &input, flags, y, scratch);
-    if (m->type == EK_W8A8) ek_bands_bytes(&matrix, &input, flags, y, scratch);
+    if (m->type == EK_W8A8) ek_bands_w8a8(&matrix, &input, flags, y, scratch);
 }
 
 /* A 1-D convolution is a product with overlapping rows; a dense layer is the case of one tap. */

@@ -78,7 +78,7 @@ EK_INLINE void ek_conv2d(const ek_conv2d_layer *l, ek_weight_type type, const fl
 EK_DEFINE_CONV2D(ek_conv2d_float32, EK_FLOAT32)
 EK_DEFINE_CONV2D(ek_conv2d_int16, EK_INT16)
 EK_DEFINE_CONV2D(ek_conv2d_int8, EK_INT8)
-EK_DEFINE_CONV2D(ek_conv2d_bytes, EK_W8A8)
+EK_DEFINE_CONV2D(ek_conv2d_w8a8, EK_W8A8)
 
 EK_SHARED void ek_depthwise(const ek_window *w, const float *weights, const float *bias, const float *x, float *y) {
     EK_EACH_PIXEL(w, y, w->channels) EK_EACH_VECTOR(w->channels, {

@@ -1,0 +1,39 @@
+"""Put the quantizing passes together for one network."""
+
+import enum
+from collections.abc import Callable
+
+from edgekit.convert.quantize.activity import Activity
+from edgekit.convert.quantize.calibrate import Calibration
+from edgekit.convert.quantize.dynamic import dynamic
+from edgekit.convert.quantize.equalize import equalize
+from edgekit.convert.quantize.integer import integer, quantizations
+from edgekit.convert.quantize.schemes import Scheme
+from edgekit.convert.quantize.sensitivity import sensitive
+from edgekit.convert.workspace import Workspace
+from edgekit.ir.graph import Graph
+
+
+class Care(enum.IntEnum):
+    """Each adds to the one before."""
+
+    PLAIN = 0  # weights go to their nearest step, and ranges hold every value that was seen
+    GPTQ = 1  # rounding errors cancel. For the integer scheme, channels are equalized and ranges clipped as well
+    MIXED = 2  # the most sensitive layers of the integer scheme keep float activations
+
+
+def quantize(
+    graph: Graph, scheme: Scheme, care: Care, calibrate: Callable[[], Calibration], workspace: Workspace
+) -> Graph:
+    if scheme is not Scheme.INTEGER:
+        return dynamic(graph, scheme, Activity(graph, calibrate().samples, workspace).patches() if care else {})
+    samples, limits = calibrate().samples, calibrate().limits
+    activity = Activity(graph, samples, workspace)
+    if care:
+        graph = equalize(graph, activity.spreads())
+        activity = Activity(graph, samples, workspace)
+    ranges = {x: spread.clipped() if care else spread.extremes for x, spread in activity.spreads().items()}
+    ranges |= {x: (low, high) for x, (low, high) in zip(graph.inputs, limits, strict=True)}  # all of it gets an answer
+    chosen = quantizations(graph, ranges)
+    floats = sensitive(activity, chosen, workspace) if care is Care.MIXED else ()
+    return integer(graph, chosen, limits, activity.patches() if care else {}, floats)

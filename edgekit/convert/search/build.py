@@ -1,0 +1,92 @@
+"""Make a Spec into code and files, in the background."""
+
+import functools
+import threading
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+
+from edgekit.convert.codegen.emitter import Code
+from edgekit.convert.passes.externalize import externalize
+from edgekit.convert.passes.fuse import fuse
+from edgekit.convert.passes.shrink import shrink
+from edgekit.convert.quantize.calibrate import Calibration, calibrations
+from edgekit.convert.quantize.network import quantize
+from edgekit.convert.search.spec import Spec
+from edgekit.convert.source import Source
+from edgekit.convert.tflite.converter import Converter
+from edgekit.convert.tflite.files import TfliteFiles
+from edgekit.convert.workspace import Workspace
+from edgekit.errors import UnsupportedError
+from edgekit.formats.program import Program, Tflite
+from edgekit.importers.tflite import operators
+from edgekit.ir import ops
+from edgekit.ir.pipeline import Pipeline
+
+Built = tuple[Code, Program]
+
+
+class Builds:
+    """Of one source. Two are compiled at a time, while the child process converts a third."""
+
+    def __init__(self, source: Source, stem: str, workspace: Workspace, converter: Converter) -> None:
+        self.source, self._workspace, self._converter = source, workspace, converter
+        self.pool, self._queue = ThreadPoolExecutor(2), ThreadPoolExecutor(1)
+        self.files = TfliteFiles(source, workspace.folder / stem, self.calibration, converter, self._queue)
+        self._started: dict[Spec, Future[Built]] = {}
+        self._calibrations: list[Calibration] = []
+        self._calibrating = threading.Lock()
+
+    def calibration(self, network: int) -> Calibration:
+        with self._calibrating:
+            self._calibrations = self._calibrations or calibrations(self.source)
+        return self._calibrations[network]
+
+    def _from_tflite(self, tflite: Tflite) -> ops.Network:
+        network = operators.lower(self._workspace.read(tflite.path), tflite)
+        if isinstance(network, ops.External):
+            raise UnsupportedError(str(network.obstacle))
+        return ops.Network(fuse(network.body))
+
+    def _pipeline(self, spec: Spec, tflites: Sequence[Tflite]) -> Pipeline:
+        pipeline = self.source.pipeline
+        if spec.tree_share < 1:
+            pipeline = shrink(pipeline, spec.tree_share)
+        if spec.engine == "litert":
+            return externalize(pipeline)
+        if tflites:
+            return pipeline.with_networks(list(map(self._from_tflite, tflites)))
+        if not spec.scheme:
+            return pipeline
+        bodies = [
+            quantize(network.body, spec.scheme, spec.care, functools.partial(self.calibration, i), self._workspace)
+            for i, network in enumerate(pipeline.graph.ops_of(ops.Network))
+        ]
+        return pipeline.with_networks(list(map(ops.Network, bodies)))
+
+    def _build(self, spec: Spec, tflites: Sequence[Tflite]) -> Built:
+        code = self._workspace.code(self._pipeline(spec, tflites), spec.trees)
+        program = self._workspace.build(code)
+        if spec.engine == "litert":
+            pairs = zip(program.networks, tflites, strict=True)
+            program = replace(program, networks=tuple(replace(network, tflite=tflite) for network, tflite in pairs))
+        return code, program
+
+    def start(self, spec: Spec) -> None:
+        if spec.files:
+            self.files.start(spec.files)
+        elif spec not in self._started:
+            self._started[spec] = self.pool.submit(self._build, spec, ())
+
+    def finish(self, spec: Spec) -> Built:
+        self.start(spec)
+        if spec.files:
+            return self._build(spec, [job.result() for job in self.files.start(spec.files)])
+        return self._started.pop(spec).result()
+
+    def close(self) -> None:
+        """Work that nobody waits for any more is dropped."""
+        self._queue.shutdown(wait=False, cancel_futures=True)
+        self._converter.close()
+        self.pool.shutdown(cancel_futures=True)
+        self._queue.shutdown()

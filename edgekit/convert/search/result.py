@@ -1,0 +1,61 @@
+"""What came of trying a Spec, and the one rule that picks among results."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from edgekit.convert.codegen.emitter import Code
+from edgekit.convert.gate.judge import Verdict
+from edgekit.convert.search.spec import Spec
+from edgekit.edge_runtime.model import Model
+from edgekit.formats.bundle import Candidate
+from edgekit.formats.program import Program
+
+Objective = Literal["latency", "size"]
+TIE = 1.1  # costs within this factor count as equal, and size decides
+
+
+@dataclass(frozen=True)
+class Artifact:
+    code: Code
+    program: Program  # with a library for this machine, and the .tflite files, in the workspace
+    model: Model
+
+
+@dataclass(frozen=True)
+class Result:
+    spec: Spec
+    candidate: Candidate  # what the manifest says of it: its checks, size and cost
+    artifact: Artifact | None = None
+    verdict: Verdict | None = None
+    too_large: bool = False  # it passes the gate, but does not fit its microcontroller
+
+    @property
+    def passed(self) -> bool:
+        return self.candidate.passed
+
+    @property
+    def size(self) -> int:
+        return self.candidate.size_bytes or 0
+
+    @property
+    def cost(self) -> float:
+        return self.candidate.cost or 0
+
+    def having(self, **changes: object) -> "Result":
+        return replace(self, candidate=replace(self.candidate, **changes))  # type: ignore[arg-type]
+
+
+def select(results: Iterable[Result], objective: Objective) -> Result | None:
+    """The smallest of those that passed and tie with the cheapest; for `size`, simply the smallest that passed."""
+    passed = [result for result in results if result.passed]
+    if passed and objective == "latency":
+        cheapest = min(result.cost for result in passed)
+        passed = [result for result in passed if result.cost <= TIE * cheapest]
+    return min(passed, key=lambda result: result.size, default=None)
+
+
+def bar(results: Iterable[Result], objective: Objective) -> float:
+    """The cost or size above which another result could not change what `select` picks."""
+    passed = (result for result in results if result.passed)
+    return min((TIE * r.cost if objective == "latency" else r.size for r in passed), default=float("inf"))
