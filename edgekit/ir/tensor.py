@@ -39,7 +39,7 @@ class Tensor:
     shape: Shape
     dtype: DType = "float32"
     quantization: Quantization | None = None  # of int8
-    limits: tuple[float, ...] = ()  # of a calibrated network's input: a sample beyond them gets no answer
+    limits: tuple[float, ...] = ()  # where a float enters a calibrated part: a sample beyond them gets no answer
 
     @property
     def size(self) -> int:

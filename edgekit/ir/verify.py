@@ -46,6 +46,12 @@ def _activation(node: Node, op: ops.Activation) -> Rules:
     yield op.kind in known, f"there is no {op.kind} for {node.output.dtype}"
 
 
+def _softmax(node: Node, op: ops.Softmax) -> Rules:
+    yield from _same_size(node, op)
+    quantization = node.output.quantization
+    yield quantization == ops.SOFTMAX_OUTPUT if quantization else op.beta == 1, "its scale has no kernel"
+
+
 def _same_channels(node: Node, _: Any) -> Rules:
     yield [x.width for x in node.inputs] == [node.output.width], "it takes one input with its output's channels"
 
@@ -116,7 +122,7 @@ _LAYERS: dict[type, Callable[[Node, Any], Rules]] = {
     ops.Affine: _per_channel,
     ops.LayerNorm: _per_channel,
     ops.Activation: _activation,
-    ops.Softmax: _same_size,
+    ops.Softmax: _softmax,
     ops.Pool: _same_channels,
     ops.Mean: _mean,
     ops.Merge: _merge,

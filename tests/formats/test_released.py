@@ -10,7 +10,9 @@ import pytest
 import edgekit
 from edgekit.convert import convert
 from edgekit.device_profiles.targets import host_platform
+from edgekit.firmware_export import export
 from edgekit.formats.run_folder import DATA_FILE, RUN, CheckData
+from tests.helpers import firmware_answers, needs
 
 RELEASED = Path(__file__).with_name("released")
 versions = pytest.mark.parametrize("archive", sorted(RELEASED.glob("format_*")), ids=lambda path: path.name)
@@ -53,3 +55,12 @@ def test_a_released_federation_gives_a_newcomer_the_same_answers(cli, archive, t
     assert (
         run.record.pipeline.task.threshold == json.loads((tmp_path / "global/agreement.json").read_text())["threshold"]
     )
+
+
+@needs("gcc")
+def test_a_released_bundle_for_a_board_exports_under_any_name(tmp_path):
+    x, expected = unpacked(RELEASED / "board_2.tar.xz", tmp_path)
+    np.testing.assert_allclose(firmware_answers(tmp_path / "bundle", x), expected, atol=1e-5)
+    export(tmp_path / "bundle", tmp_path / "micro", "tflm", "pump")
+    assert "int pump_prepare(pump_context" in (tmp_path / "micro/src/pump.h").read_text()
+    assert "model_age" in (tmp_path / "micro/src/pump.h").read_text()  # the user's own column keeps its name

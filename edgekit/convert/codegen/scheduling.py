@@ -57,18 +57,28 @@ def _prepare(s: Scheduler, graph: Graph, node: Node, y: Tensor, feeds: Tensor | 
     s.add(Prepare(op.preprocessing, x.size // op.preprocessing.width, source, s.at(y), feeds))
 
 
+def _body(s: Scheduler, body: Graph) -> Tensor | None:
+    """A network itself refuses nothing. If it checks limits inside, this tensor tells afterwards what it found."""
+    overwritable, beyond = _overwritable(body), None
+    for node in body.nodes:
+        _layer(s, node, overwritable, _NETWORK)
+        if isinstance(node.op, ops.Cast) and node.output.limits:
+            (x,), is_first, beyond = node.inputs, not beyond, beyond or Tensor("beyond_limits", ())
+            s.call("ek_pipeline.h", "ek_note_beyond", s.at(x), x.size, *node.output.limits, is_first, s.at(beyond))
+    return beyond
+
+
 def _network(s: Scheduler, graph: Graph, node: Node, op: ops.Network | ops.External) -> None:
     """The steps in front write straight into its inputs, in their type."""
     s.begin("preprocessing", _BEFORE)
     for outer, inner in zip(node.inputs, op.inputs, strict=True):
         _prepare(s, graph, graph.producers[outer], inner, feeds=inner)
     s.step += 1
-    if isinstance(op, ops.Network):
-        overwritable = _overwritable(op.body)
-        for layer in op.body.nodes:
-            _layer(s, layer, overwritable, _NETWORK)
+    beyond = _body(s, op.body) if isinstance(op, ops.Network) else None
     s.step += 1
     s.begin("the network's outputs", _AFTER)
+    if beyond:
+        s.add(Call("ek_word_at", (s.at(beyond),), refuses=True))
     for inner, outer in zip(op.outputs, node.outputs, strict=True):
         if inner.quantization:
             float_layers.RULES[ops.Cast](s, Node(ops.Cast(), (inner,), (outer,)), None)

@@ -1,12 +1,11 @@
 """Make a network int8 throughout. A layer that has no int8 kernel, or is asked to, keeps float activations."""
 
-import functools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 import numpy as np
 
-from edgekit.convert.codegen.integer_layers import MOST_UNITS, STATE
+from edgekit.convert.codegen.integer_layers import MOST_UNITS, RULES, STATE
 from edgekit.convert.quantize import gptq
 from edgekit.convert.quantize.activity import Patches
 from edgekit.convert.quantize.dynamic import dynamic, with_rounded
@@ -17,6 +16,7 @@ from edgekit.ir.graph import Builder, Graph
 from edgekit.ir.ops import Node, Op
 from edgekit.ir.tensor import Quantization, Tensor, Weights
 
+Ranges = Mapping[Tensor, tuple[float, ...]]  # the lowest and the highest value
 _CLAMPS = {"relu": (0, np.inf), "relu6": (0, 6)}
 _MOST_BIAS = 2**29  # in the units of a sum
 _MOST_NORMALIZED = 8192  # channels; ek_int8_layer_norm holds the root of their number in 7 bits
@@ -43,7 +43,7 @@ def fused_clamps(graph: Graph) -> dict[Node, Node]:
     }
 
 
-def quantizations(graph: Graph, ranges: Mapping[Tensor, tuple[float, float]]) -> dict[Tensor, Quantization]:
+def quantizations(graph: Graph, ranges: Ranges) -> dict[Tensor, Quantization]:
     """Ranges hold zero, which padding needs exactly."""
     found, softmaxes = {}, {node.output for node in graph.nodes if isinstance(node.op, ops.Softmax)}
     for tensor, group in sharing_groups(graph).items():
@@ -62,7 +62,9 @@ def _has_kernel(op: Op, y: Tensor, quantization: Quantization) -> bool:
         return op.kind not in ("maximum", "minimum")
     if isinstance(op, ops.LayerNorm):
         return y.width <= _MOST_NORMALIZED
-    return not isinstance(op, ops.Softmax) or quantization == ops.SOFTMAX_OUTPUT
+    if isinstance(op, ops.Softmax):
+        return quantization == ops.SOFTMAX_OUTPUT
+    return type(op) in RULES or isinstance(op, ops.MOVES)
 
 
 def _with_int8_weights(op: Op, x: Tensor, patches: Patches) -> Op:
@@ -82,12 +84,14 @@ def _with_int8_weights(op: Op, x: Tensor, patches: Patches) -> Op:
 class _Rewriter:
     """Holds each tensor of the float graph in the types that have been asked for."""
 
-    def __init__(self, chosen: Mapping[Tensor, Quantization]) -> None:
-        self.builder, self.chosen = Builder(), chosen
+    def __init__(self, chosen: Mapping[Tensor, Quantization], limits: Ranges) -> None:
+        self.builder, self.chosen, self.limits = Builder(), chosen, limits
         self.versions: dict[Tensor, list[Tensor]] = {}
 
     def typed(self, tensor: Tensor, integer: bool) -> Tensor:
-        return replace(tensor, dtype="int8", quantization=self.chosen[tensor]) if integer else replace(tensor)
+        if not integer:
+            return replace(tensor)
+        return replace(tensor, dtype="int8", quantization=self.chosen[tensor], limits=self.limits[tensor])
 
     def read(self, tensor: Tensor, integer: bool) -> Tensor:
         versions = self.versions[tensor]
@@ -111,29 +115,35 @@ class _Rewriter:
         self.versions[result] = [self.builder.add(_with_int8_weights(node.op, inputs[0], patches), inputs, output)]
 
 
-def integer(
-    graph: Graph,
-    chosen: Mapping[Tensor, Quantization],
-    limits: Sequence[tuple[float, ...]],
-    patches: Patches,
-    floats: Collection[Tensor] = (),
-) -> Graph:
-    """Layers that read or write one of the `floats` become w8a16. `limits` are those of each input."""
+def _in_int8(graph: Graph, chosen: Mapping[Tensor, Quantization], floats: Collection[Tensor]) -> set[Node]:
     clamps, usable = fused_clamps(graph), chosen.keys() - set(floats)
+    results = {node: clamps.get(node, node).output for node in graph.nodes}
+    nodes = {
+        node
+        for node, y in results.items()
+        if usable.issuperset([*node.inputs, y]) and _has_kernel(node.op, y, chosen[y])
+    }
+    return nodes | {clamp for node, clamp in clamps.items() if node in nodes}
 
-    @functools.cache
-    def is_integer(node: Node) -> bool:
-        result = clamps.get(node, node).output
-        return usable.issuperset([*node.inputs, result]) and _has_kernel(node.op, result, chosen[result])
 
-    rewriter = _Rewriter(chosen)
-    for x, bounds in zip(graph.inputs, limits, strict=True):
-        in_int8 = x in usable and all(is_integer(node) for node in graph.nodes if x in node.inputs)
-        rewriter.versions[x] = [replace(rewriter.typed(x, in_int8), limits=bounds)]
+def integer(graph: Graph, ranges: Ranges, limits: Ranges, patches: Patches, floats: Collection[Tensor] = ()) -> Graph:
+    """Layers that read or write one of the `floats` become w8a16.
+
+    Inputs, and floats on their way to int8, do not saturate: they get the whole of their `limits`, and beyond those
+    the sample gets no answer.
+    """
+    in_int8 = _in_int8(graph, quantizations(graph, ranges), floats)
+    entries = [*graph.inputs, *(node.output for node in graph.nodes if node not in in_int8)]
+    chosen = quantizations(graph, {**ranges, **{x: limits[x] for x in entries if x in limits}})
+    in_int8, clamps = _in_int8(graph, chosen, floats), fused_clamps(graph)
+    rewriter = _Rewriter(chosen, limits)
+    for x in graph.inputs:
+        is_int8 = all(node in in_int8 for node in graph.nodes if x in node.inputs)
+        rewriter.versions[x] = [replace(rewriter.typed(x, is_int8), limits=limits[x])]
         rewriter.builder.inputs += rewriter.versions[x]
     for node in (node for node in graph.nodes if node.output not in rewriter.versions):  # or it was fused
         rewriter.builder.layer = node.layer
-        if is_integer(node):
+        if node in in_int8:
             rewriter.add_integer(node, clamps.get(node), patches)
         else:
             rewriter.add_float(node)

@@ -13,6 +13,8 @@ from edgekit.convert.quantize.sensitivity import sensitive
 from edgekit.convert.workspace import Workspace
 from edgekit.ir.graph import Graph
 
+_INNER_MARGIN = 1.5  # only the inputs' extremes are known from all samples, so inner limits leave more room
+
 
 class Care(enum.IntEnum):
     """Each adds to the one before."""
@@ -27,13 +29,13 @@ def quantize(
 ) -> Graph:
     if scheme is not Scheme.INTEGER:
         return dynamic(graph, scheme, Activity(graph, calibrate().samples, workspace).patches() if care else {})
-    samples, limits = calibrate().samples, calibrate().limits
+    samples, of_inputs = calibrate().samples, dict(zip(graph.inputs, calibrate().limits, strict=True))
     activity = Activity(graph, samples, workspace)
     if care:
         graph = equalize(graph, activity.spreads())
         activity = Activity(graph, samples, workspace)
-    ranges = {x: spread.clipped() if care else spread.extremes for x, spread in activity.spreads().items()}
-    ranges |= {x: (low, high) for x, (low, high) in zip(graph.inputs, limits, strict=True)}  # all of it gets an answer
-    chosen = quantizations(graph, ranges)
-    floats = sensitive(activity, chosen, workspace) if care is Care.MIXED else ()
-    return integer(graph, chosen, limits, activity.patches() if care else {}, floats)
+    spreads = activity.spreads()
+    ranges = {x: spread.clipped() if care else spread.extremes for x, spread in spreads.items()}
+    limits = {x: tuple(_INNER_MARGIN * end for end in spread.extremes) for x, spread in spreads.items()}
+    floats = sensitive(activity, quantizations(graph, ranges | of_inputs), workspace) if care is Care.MIXED else ()
+    return integer(graph, ranges, limits | of_inputs, activity.patches() if care else {}, floats)

@@ -8,18 +8,15 @@ from dataclasses import replace
 
 from edgekit.convert.codegen.emitter import Code
 from edgekit.convert.passes.externalize import externalize
-from edgekit.convert.passes.fuse import fuse
 from edgekit.convert.passes.shrink import shrink
 from edgekit.convert.quantize.calibrate import Calibration, calibrations
 from edgekit.convert.quantize.network import quantize
 from edgekit.convert.search.spec import Spec
 from edgekit.convert.source import Source
 from edgekit.convert.tflite.converter import Converter
-from edgekit.convert.tflite.files import TfliteFiles
+from edgekit.convert.tflite.files import TfliteFiles, lowered
 from edgekit.convert.workspace import Workspace
-from edgekit.errors import UnsupportedError
 from edgekit.formats.program import Program, Tflite
-from edgekit.importers.tflite import operators
 from edgekit.ir import ops
 from edgekit.ir.pipeline import Pipeline
 
@@ -42,12 +39,6 @@ class Builds:
             self._calibrations = self._calibrations or calibrations(self.source)
         return self._calibrations[network]
 
-    def _from_tflite(self, tflite: Tflite) -> ops.Network:
-        network = operators.lower(self._workspace.read(tflite.path), tflite)
-        if isinstance(network, ops.External):
-            raise UnsupportedError(str(network.obstacle))
-        return ops.Network(fuse(network.body))
-
     def _pipeline(self, spec: Spec, tflites: Sequence[Tflite]) -> Pipeline:
         pipeline = self.source.pipeline
         if spec.tree_share < 1:
@@ -55,7 +46,7 @@ class Builds:
         if spec.engine == "litert":
             return externalize(pipeline)
         if tflites:
-            return pipeline.with_networks(list(map(self._from_tflite, tflites)))
+            return pipeline.with_networks([lowered(file, self._workspace.read(file.path)) for file in tflites])
         if not spec.scheme:
             return pipeline
         bodies = [

@@ -8,19 +8,30 @@ from typing import Any
 
 import numpy as np
 
+from edgekit.convert.passes.fuse import fuse
 from edgekit.convert.quantize.calibrate import Calibration
 from edgekit.convert.source import Source
 from edgekit.convert.tflite import tracing
 from edgekit.convert.tflite.converter import Converter, Job
 from edgekit.convert.tflite.forms import INTEGER, Form, forms_of
 from edgekit.convert.tflite.tracing import Tracing
-from edgekit.errors import EdgekitError, gist
+from edgekit.errors import EdgekitError, UnsupportedError, gist
 from edgekit.formats import tflite_file
 from edgekit.formats.program import Tflite
 from edgekit.importers.keras import in_keras3
+from edgekit.importers.tflite import operators
 from edgekit.importers.tflite.model import TfliteModel
+from edgekit.ir import ops
 
 Forms = tuple[Form, ...]  # one for each network
+
+
+def lowered(file: Tflite, content: bytes) -> ops.Network:
+    """One of our own files as a graph. TensorFlow may have turned a layer that has no kernel into some that do."""
+    network = operators.lower(content, file)
+    if isinstance(network, ops.External):
+        raise UnsupportedError(str(network.obstacle))
+    return ops.Network(fuse(network.body))
 
 
 class TfliteFiles:

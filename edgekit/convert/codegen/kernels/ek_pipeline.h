@@ -20,6 +20,13 @@ EK_INLINE void ek_quantize_all(const float *x, float steps_per_unit, int zero, i
     for (int i = 0; i < count; i++) y[i] = ek_quantize(x[i] * steps_per_unit, zero);
 }
 
+/* Sets `*found` if a value is beyond its calibrated limits. The `first` such check of a network also clears it. */
+EK_INLINE void ek_note_beyond(const float *x, int count, float low, float high, int first, float *found) {
+    int beyond = !first && *found != 0;
+    for (int i = 0; i < count; i++) beyond |= !(x[i] >= low && x[i] <= high);
+    *found = beyond ? 1.0f : 0.0f;
+}
+
 EK_INLINE void ek_dequantize(const int8_t *x, float scale, int zero, float *y, int count) {
     for (int i = 0; i < count; i++) y[i] = (float)(x[i] - zero) * scale;
 }
