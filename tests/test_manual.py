@@ -85,6 +85,17 @@ def test_a_tutorial(follow, saved, tmp_path, page, skipped, expected):
     assert expected in "".join(str(follow(tmp_path, *block)) for block in blocks(f"docs/{page}.md")[skipped:])
 
 
+@pytest.mark.parametrize("version", ["3.11", "3.15"])
+def test_a_bundle_runs_on_the_oldest_and_the_newest_python(cli, stress, version):
+    python = ROOT / f"build/python{version}/bin/python"
+    if not python.exists():
+        pytest.skip("needs the environment that .ci/run makes")
+    assert version in run(python, "--version")
+    ours, theirs = cli("run", stress.bundle, stress.table, "--engine", "native").stdout, [python, "-m", "edgekit"]
+    assert run(*theirs, "run", stress.bundle, stress.table, "--engine", "native", cwd=ROOT).startswith(ours)
+    assert "native" in run(*theirs, "inspect", stress.bundle, cwd=ROOT)
+
+
 def test_every_link_leads_to_a_page_and_a_heading():
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
         for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):

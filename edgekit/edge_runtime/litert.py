@@ -14,7 +14,7 @@ def open_interpreter(content: bytes, threads: int = 1, reference: bool = False) 
         from ai_edge_litert.interpreter import Interpreter, OpResolverType
     except ImportError:
         try:
-            from tflite_runtime.interpreter import Interpreter, OpResolverType
+            from tflite_runtime.interpreter import Interpreter, OpResolverType  # type: ignore[no-redef]
         except ImportError:
             raise EdgekitError("the litert engine needs the package ai-edge-litert, which is not installed") from None
     kernels = OpResolverType.BUILTIN_REF if reference else OpResolverType.AUTO

@@ -72,21 +72,25 @@ def _forest(learner: dict[str, Any]) -> dict[str, Any]:
     booster = learner["gradient_booster"]
     if booster["name"] == "gblinear":
         raise UnsupportedError("XGBoost's gblinear booster has no trees and cannot be converted; use gbtree")
-    return booster.get("gbtree", booster)["model"]
+    return booster["model"]
+
+
+def _category_name(stored: bytes, column: int) -> str:
+    try:
+        return stored.decode()
+    except UnicodeDecodeError:
+        raise UnsupportedError(
+            f"an earlier XGBoost cut the non-ASCII category names of column {column} short; fit the model again"
+        ) from None
 
 
 def _categories(learner: dict[str, Any]) -> dict[int, list[Any]]:
     """The values behind the codes of each column that was a pandas category in training."""
     found = {}
     for i, column in enumerate(_forest(learner).get("cats", {}).get("enc", [])):
-        values = column["values"]
-        if column.get("offsets"):
-            if min(values, default=0) < 0:
-                raise UnsupportedError(
-                    f"XGBoost stores non-ASCII category names cut short (column {i}), so they cannot be matched; "
-                    "code that column with an OrdinalEncoder"
-                )
-            values = [bytes(values[a:b]).decode() for a, b in itertools.pairwise(column["offsets"])]
+        values = column.get("values")
+        if offsets := column.get("offsets"):
+            values = [_category_name(bytes(column["utf8_bytes"][a:b]), i) for a, b in itertools.pairwise(offsets)]
         if values:
             found[i] = values
     return found
@@ -102,7 +106,7 @@ def _lower(model: Any, flow: Flow) -> Flow:
     if not forest["trees"]:
         raise UnsupportedError("the XGBoost model has no trees")
 
-    weights = learner["gradient_booster"].get("weight_drop") or [1.0] * len(forest["trees"])
+    weights = forest.get("weight_drop") or [1.0] * len(forest["trees"])
     by_score: dict[int, list[Tree]] = {}
     for tree, weight, score in zip(forest["trees"], weights, forest["tree_info"], strict=True):
         by_score.setdefault(score, []).append(_tree(tree, weight))

@@ -163,11 +163,11 @@ def follows(step: float | np.ndarray, period: float) -> bool | np.ndarray:
     return (step >= 0) & (step <= 1.5 * period)
 
 
-def keeps_pace(span: float | np.ndarray, ticks: int | np.ndarray, schema: Schema) -> bool | np.ndarray:
+def keeps_pace(span: float | np.ndarray, ticks: int | np.ndarray, schema: Schema) -> np.bool_ | np.ndarray:
     """Whether a window has the rate of training, given the time that it spans and how often its clock moved on."""
     assert schema.window and schema.period
     least = math.ceil(schema.window / (schema.rows_per_time or max(schema.window - 1, 1))) - 1
-    return (ticks >= least) & (abs(span / schema.period - ticks) < 0.15 * ticks + 0.3)
+    return (ticks >= least) & (np.abs(span / schema.period - ticks) < 0.15 * ticks + 0.3)
 
 
 def plain_label(label: object) -> Label:

@@ -36,7 +36,7 @@ class Axis:
         else:
             ticks = _linear_ticks(low, high)
             low, high = ticks[0], ticks[-1]
-        warp: Callable[[ArrayLike], np.ndarray] = np.log if self.log else np.asarray
+        warp: Callable[..., np.ndarray] = np.log if self.log else np.asarray
 
         def place(value: ArrayLike) -> np.ndarray:
             return np.round(start + (stop - start) * (warp(value) - warp(low)) / (warp(high) - warp(low)), 1)

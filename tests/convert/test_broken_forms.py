@@ -175,7 +175,7 @@ def test_the_next_best_takes_the_place_of_a_form_that_fails_as_it_ships(windows,
     sabotage("ek_vector_neon.h", "vmlal_s16(sums.low", "vmlsl_s16(sums.low")
     manifest = convert(windows.source, data=windows.x, device="rpi4", objective="size", output=tmp_path / "b")
     native = [candidate for candidate in manifest.candidates if candidate.engine == "native"]
-    assert [candidate.passed for candidate in native] == [True, False, False]
+    assert [candidate.name for candidate in native if candidate.passed] == ["native float32"] and len(native) == 3
     assert {(check.level, check.engine) for check in manifest.checks if check.emulated} == {
         (level, engine) for level in ("neon", "dotprod") for engine in ("native", "litert")
     }

@@ -61,6 +61,7 @@ def test_files_to_a_bundle_with_both_engines_and_no_noise(keras, cli, table, tmp
         out,
         "--classes",
         "low,<b>mid,high",
+        "--all-forms",
     )
     assert capfd.readouterr() == ("", "")
     assert "Left out 1 sample" in result.stderr and "value 3 is infinite" in result.stderr

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from edgekit.convert.distinct import disjoint_windows
 from edgekit.convert.gate import checks, evidence
 from edgekit.convert.options import Options
 from edgekit.convert.search.result import Result, select
@@ -120,8 +121,8 @@ def test_data_that_could_not_expose_a_fault_allows_no_quantizing(expected):
 
 def test_windows_that_overlap_are_fewer_independent_ones(rng):
     windows = np.lib.stride_tricks.sliding_window_view(rng.normal(size=(1000, 3)), (10, 3)).reshape(-1, 30)
-    assert evidence.disjoint_windows(windows[::10], Schema(((10, 3),), window=10)) == 100
-    assert 100 <= evidence.disjoint_windows(windows, Schema(((10, 3),), window=10)) <= 111
+    assert disjoint_windows(windows[::10], Schema(((10, 3),), window=10)) == 100
+    assert 100 <= disjoint_windows(windows, Schema(((10, 3),), window=10)) <= 111
 
 
 def test_the_smaller_candidate_wins_within_ten_percent_of_the_cheapest_whatever_the_clock_says():

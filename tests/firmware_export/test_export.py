@@ -203,7 +203,7 @@ def test_the_cmake_project_builds_with_gcc_for_arm_and_uses_no_heap_or_stdio(boa
 
 def test_the_self_test_fails_on_a_wrong_weight(boards, tmp_path):
     bundle = shutil.copytree(boards / "9 * eyes.edgekit", tmp_path / "b")
-    manifest, model = edgekit.formats.bundle.BUNDLE.open(bundle).record, bundle / "c/model.c"
+    manifest, model = edgekit.formats.bundle.BUNDLE.open(bundle).record, bundle / "export/c/@name@.c"
     model.write_text(model.read_text().replace(".input_zero = ", ".input_zero = 40 + ", 1))
     edgekit.formats.bundle.BUNDLE.write_index(bundle, manifest)
     with pytest.raises(EdgekitError, match="emulated cortex-m4f"):

@@ -41,6 +41,7 @@ def read(tmp_path, content, names=("heart rate", "eda"), file="t.csv"):
         "Export,,\n,,\n" + CLEAN.replace("calm\n", "calm\n\n,,\n"),
         "\n" * 60 + CLEAN,
         CLEAN.replace("1e3", "1\u202f000").replace("-3", "\u22123"),
+        CLEAN.replace("1e3", "1'000").replace("71.5", "\uff17\uff11\uff0e\uff15"),
         "sep=;\n" + CLEAN.replace(",", ";"),
         CLEAN.replace("a b\n", "a b\nheart rate,eda,note\n"),
         CLEAN.replace("a b", '"a, ""b""\nc"').replace("71.5", '"71.5"'),
@@ -63,15 +64,15 @@ def test_points_among_decimal_commas_are_read_only_where_they_are_clear(tmp_path
     assert all("ambiguous" in why for why in faults.values())
 
 
-def test_points_between_thousands_are_refused_with_or_without_a_decimal_comma(tmp_path):
-    _, faults = read(tmp_path, "heart rate;eda\n1.234,5;1\n25.581;1\n1.234.567;1\n80;1\n")
-    assert list(faults) == [0, 1, 2] and all("no thousands separator" in why for why in faults.values())
+def test_points_between_thousands_are_read_among_decimal_commas(tmp_path):
+    numbers, faults = read(tmp_path, "heart rate;eda\n1.234,5;1\n1.234.567;1\n25.581;1\n1.234.5;1\n")
+    assert numbers[:2, 0].tolist() == [1234.5, 1234567] and list(faults) == [2, 3]
 
 
-@pytest.mark.parametrize("first", ["1'234;2'345", "1.234,5;2.345,6"])
-def test_a_first_row_of_refused_numbers_is_not_taken_for_a_header(tmp_path, first):
+@pytest.mark.parametrize("first", ["1'234;2'345.5", "1.234,0;2.345,5"])
+def test_a_first_row_of_grouped_numbers_is_not_taken_for_a_header(tmp_path, first):
     numbers, faults = read(tmp_path, first + "\n1;2\n3;4\n", ())
-    assert len(numbers) == 3 and list(faults) == [0] and "no thousands separator" in faults[0]
+    assert numbers.tolist() == [[1234, 2345.5], [1, 2], [3, 4]] and not faults
 
 
 def test_a_lone_column_may_have_decimal_commas(tmp_path):
@@ -97,8 +98,6 @@ def test_a_title_or_a_header_of_numbers_is_not_a_row(tmp_path, above):
         ("1," * 258 + "1", "259 cells where the table has 3"),
         ("71.5,0.2", "2 cells where the table has 3"),
         ('"1,234",0.25,calm', "'1,234' in column 'heart rate' is ambiguous"),
-        ("1'234,0.25,calm", "in column 'heart rate' is ambiguous"),
-        ("\uff17\uff11\uff0e\uff15,0.25,calm", "in column 'heart rate' is not a number"),
         ("10\u00b2,0.25,calm", "in column 'heart rate' is not a number"),
         ("71.5,low,calm", "'low' in column 'eda' is not a number"),
         ('71.5,0.25,"calm', "a quote that is never closed"),

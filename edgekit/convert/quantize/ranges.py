@@ -54,7 +54,10 @@ def spreads(samples: Iterable[Mapping[Key, np.ndarray]], count: int) -> dict[Key
             drawn = rows.ravel() if x.size <= share else generator.choice(rows.ravel(), share)
             found.setdefault(key, []).append((rows.min(axis=0, initial=0), rows.max(axis=0, initial=0), drawn))
     columns = {key: zip(*records, strict=True) for key, records in found.items()}
-    return {key: Spread(np.min(low, 0), np.max(high, 0), np.concatenate(x)) for key, (low, high, x) in columns.items()}
+    return {
+        key: Spread(np.stack(lows).min(axis=0), np.stack(highs).max(axis=0), np.concatenate(drawn))
+        for key, (lows, highs, drawn) in columns.items()
+    }
 
 
 def quietest(noise: np.ndarray) -> np.ndarray:

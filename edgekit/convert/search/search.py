@@ -106,6 +106,12 @@ class Search:
             if spec not in self.results and rank(spec) <= min(ahead * first, limit):
                 self._builds.start(spec)
 
+    def _remedies(self, result: Result) -> list[Spec]:
+        """They mend rounding, and neither a form that is too large nor code that is wrong on another CPU."""
+        if result.verdict:
+            return self.space.remedies(result.spec) if rejection(result.verdict.figures) else []
+        return [spec for spec in self.space.remedies(result.spec) if not spec.calibrated]  # it could not be judged
+
     def _explore(
         self, specs: Sequence[Spec], rank: Callable[[Spec], float], limit: Callable[[], float], ahead: float = 1
     ) -> None:
@@ -118,8 +124,7 @@ class Search:
             if rank(spec) > most:
                 return
             result = self._check(spec)
-            if not result.passed and not result.too_large:  # what kept it from being judged would stop its like too
-                waiting += [other for other in self.space.remedies(spec) if result.verdict or not other.calibrated]
+            waiting += self._remedies(result)
 
     def _file_rank(self, spec: Spec) -> float:
         return sizes.file_rank(self._builds.source.pipeline, spec)

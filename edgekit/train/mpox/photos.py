@@ -90,7 +90,7 @@ def copies(chosen: np.ndarray, count: int) -> Items:
 
 
 def _balanced(photos: Photos, chosen: np.ndarray, per_class: int) -> Items:
-    count = max(per_class, np.bincount(photos.y[chosen]).max())
+    count = max(per_class, int(np.bincount(photos.y[chosen]).max()))
     return np.concatenate([copies(chosen[photos.y[chosen] == label], count) for label in range(len(photos.classes))])
 
 

@@ -104,7 +104,7 @@ def read_recording(path: Path, label: str, window: int, columns: tuple[Column, .
     values = np.concatenate([block.values for block in blocks])
     usable = np.concatenate([block.usable for block in blocks])
     labels = np.concatenate([np.full(len(b.values), "", object) if b.labels is None else b.labels for b in blocks])
-    times = np.concatenate([block.times for block in blocks]) if time else None
+    times = np.concatenate([block.times for block in blocks if block.times is not None]) if time else None
     if faults := [why for block in blocks for why in block.faults.values()]:
         if len(faults) > len(values) / 2:
             raise InputError(f"{path}: most rows cannot be read: {faults[0]}")

@@ -185,7 +185,7 @@ def test_early_stopping_follows_the_wrapper_and_a_booster_uses_every_tree(worksp
 @emitters
 @pytest.mark.parametrize("kind", ["xgboost", "histogram"])
 def test_categorical_splits(workspace, rng, kind, emitter):
-    names = [f"port{i}" for i in range(40)]
+    names = [f"p\u00f6rt{i}" for i in range(40)]
     frame = pd.DataFrame(
         {
             "size": rng.normal(size=900),
