@@ -1,7 +1,8 @@
-"""Keep the start-up chatter of TensorFlow and LiteRT off the terminal."""
+"""Start TensorFlow and LiteRT quickly, and keep their chatter off the terminal."""
 
 import contextlib
 import functools
+import gc
 import logging
 import os
 import sys
@@ -25,11 +26,23 @@ def muted() -> Iterator[None]:
         os.close(saved)
 
 
+@contextlib.contextmanager
+def without_collection() -> Iterator[None]:
+    """Importing TensorFlow makes many lasting objects, which the garbage collector would search again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 @functools.cache
 def import_keras() -> Any:
     """Keras 3 on TensorFlow, started in silence."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    with muted():
+    with muted(), without_collection():
         import keras
         import tensorflow as tf
 

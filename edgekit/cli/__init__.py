@@ -1,5 +1,7 @@
 """The `edgekit` command. Each subcommand is a module that is imported only when it runs."""
 
+import atexit
+import gc
 import importlib
 import logging
 import os
@@ -84,5 +86,6 @@ def main() -> None:
     log.handlers = [_Progress()]
     log.propagate = False
     log.setLevel(logging.INFO)
+    atexit.register(gc.freeze)  # or the last garbage collection takes a second, once TensorFlow is loaded
     if threading.current_thread() is threading.main_thread():  # so that `kill` leaves no scratch files either
         signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))

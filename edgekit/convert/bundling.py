@@ -32,6 +32,7 @@ log = logging.getLogger(__name__)
 
 _STORED_SAMPLE_VALUES = 32_768
 _TIMED_SAMPLES = 1000
+_LAYER_SAMPLES = 64
 
 
 @dataclass(frozen=True)
@@ -125,7 +126,8 @@ def _candidates(search: Search, winner: Result) -> tuple[Candidate, ...]:
 
 def _write_files(search: Search, contents: Contents, samples: np.ndarray, stage: Path) -> Manifest:
     source, workspace, task = search.source, search.workspace, search.source.pipeline.task
-    code, (m2cgen, head_notes) = contents.artifacts[0].code, search.heads.result()
+    code, program = contents.artifacts[0].code, _program(contents, workspace, stage)
+    m2cgen, head_notes = search.heads.result()
     write_files(stage / "c", code.files)
     for member, head in m2cgen.items():
         write_files(stage / "m2cgen" / f"head_{member}", head.plain_files)
@@ -140,7 +142,7 @@ def _write_files(search: Search, contents: Contents, samples: np.ndarray, stage:
         task=task,
         device=workspace.device,
         engine=contents.winner.spec.engine,
-        program=_program(contents, workspace, stage),
+        program=program,
         stages=printer.stages(code.schedule.pipeline),
         check_samples=int(source.distinct.sum()),
         check_data=source.check_data,
@@ -177,7 +179,7 @@ def _checked(manifest: Manifest, search: Search, contents: Contents, samples: np
 
 def _report(name: str, manifest: Manifest, model: Model, rows: np.ndarray) -> str:
     (latency,) = profiler.latencies([(model, rows)], seconds=0.2)
-    layers = profiler.layer_times(model, rows) if model.engine == "native" else []
+    layers = profiler.layer_times(model, rows[:_LAYER_SAMPLES]) if model.engine == "native" else []
     return conversion.page(name, manifest, profiler.distribution(latency), layers, built_in())
 
 

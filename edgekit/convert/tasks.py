@@ -93,7 +93,8 @@ def _at_chance(task: Task, outputs: np.ndarray, truth: np.ndarray, counts: np.nd
         return False
     luck = actual @ called
     kappa = (counts.trace() / len(truth) - luck) / (1 - luck)  # Cohen's, and its standard error under chance
-    error = math.sqrt(max(luck + luck**2 - (actual * called) @ (actual + called), 0) / len(truth)) / (1 - luck)
+    variance = float(luck + luck**2 - (actual * called) @ (actual + called)) / len(truth)
+    error = math.sqrt(max(variance, 0)) / (1 - luck)
     recall, chance = (counts.diagonal()[present] / counts.sum(axis=1)[present]).mean(), 1 / present.sum()
     return bool(kappa < min(_Z * error, _CLEAR_KAPPA) or recall - chance < _LEAST_SKILL * (1 - chance))
 

@@ -7,12 +7,20 @@ import subprocess
 import threading
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from edgekit.device_profiles.targets import Level, levels_of
 from edgekit.errors import EdgekitError
 
-_FLAGS = ("-std=c99", "-g0", "-fno-math-errno", "-fno-sanitize=undefined", "-fomit-frame-pointer")
+_FLAGS = (
+    "-std=c99",
+    "-g0",
+    "-fno-math-errno",
+    "-fno-sanitize=undefined",
+    "-fomit-frame-pointer",
+    "-fbracket-depth=4096",
+)
 _HOSTED = ("-fPIC", "-fvisibility=hidden")
 BARE_METAL = Path(__file__).with_name("bare_metal")
 _FREESTANDING = (
@@ -23,11 +31,16 @@ _FREESTANDING = (
     "-isystem",
     str(BARE_METAL),
 )
+_AT_ONCE = 2  # compilers for one library; each may take a gigabyte
 _SUFFIXES = {"linux": ".so", "darwin": ".dylib", "win32": ".dll"}
 
 
 def _digest(*parts: str) -> str:
-    return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:16]
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(part.encode())
+        digest.update(b"\0")
+    return digest.hexdigest()[:16]
 
 
 def write_files(folder: Path, files: Mapping[str, str]) -> None:
@@ -49,7 +62,7 @@ class Compiler:
 
     def library(self, files: Mapping[str, str], level: Level, optimize: str = "-O3") -> Path:
         """The name holds a digest, because a process that has loaded one path never reads it again."""
-        objects = [self._object(name, files, level, optimize) for name in sorted(files) if name.endswith(".c")]
+        objects = self._objects([name for name in sorted(files) if name.endswith(".c")], files, level, optimize)
         suffix = _SUFFIXES[level.platform.partition("-")[0]]
         name = f"{level.platform}-{level.name}-{_digest(*(path.name for path in objects))}{suffix}"
         with self._locks[name]:
@@ -61,12 +74,16 @@ class Compiler:
         """A bare-metal ELF file with what `entry` needs, and nothing else."""
         files = {**files, "bare_metal.c": (BARE_METAL / "support.c").read_text("utf-8")}
         sources = [name for name in sorted(files) if name.endswith(".c") and name != "library.c"]
-        objects = [self._object(name, files, level, optimize).name for name in sources]
+        objects = [path.name for path in self._objects(sources, files, level, optimize)]
         name = f"{entry}-{_digest(*objects)}.elf"
         layout = ["-Wl,--gc-sections", f"-Wl,-e,{entry}", f"-Wl,-T,{BARE_METAL / 'image.ld'}"]
         with self._locks[name]:
             self._run(["-O2", "-s", *layout, *objects, "-o", name], level)
         return self._folder / name
+
+    def _objects(self, names: Sequence[str], files: Mapping[str, str], level: Level, optimize: str) -> list[Path]:
+        with ThreadPoolExecutor(_AT_ONCE) as pool:
+            return list(pool.map(lambda name: self._object(name, files, level, optimize), names))
 
     def _object(self, name: str, files: Mapping[str, str], level: Level, optimize: str) -> Path:
         text = files[name]
@@ -78,19 +95,8 @@ class Compiler:
         with self._locks[key]:
             if not target.exists():
                 write_files(self._folder / key, {n: t for n, t in files.items() if n == name or n.endswith(".h")})
-                self._run(
-                    [
-                        "-c",
-                        optimize,
-                        *_FLAGS,
-                        *(_FREESTANDING if level.microcontroller else _HOSTED),
-                        "-fbracket-depth=4096",
-                        f"{key}/{name}",
-                        "-o",
-                        target.name,
-                    ],
-                    level,
-                )
+                setting = _FREESTANDING if level.microcontroller else _HOSTED
+                self._run(["-c", optimize, *_FLAGS, *setting, f"{key}/{name}", "-o", target.name], level)
         return target
 
     def _run(self, arguments: Sequence[str], level: Level) -> None:

@@ -4,6 +4,7 @@ Its own assemblers are left out: they misread intercepts, early stopping, dart, 
 one expression per tree. Here each tree is a function, and the sums and the link are edgekit's.
 """
 
+import math
 import sys
 from typing import Any
 
@@ -44,7 +45,7 @@ class _Interpreter(CInterpreter):
         return f"ek_is_nan(input[{expr.feature}]) || {self._do_interpret(expr.otherwise, **options)}"
 
     def interpret_num_val(self, expr: Any, **_: Any) -> str:
-        return literals(expr.value)[0]
+        return repr(float(expr.value)) if math.isfinite(expr.value) else literals(expr.value)[0]
 
     def interpret_branch_expr(self, expr: Any, **options: Any) -> str:
         return self.interpret_if_expr(expr, **options)

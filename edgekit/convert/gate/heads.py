@@ -91,16 +91,16 @@ def m2cgen_heads(source: Source, options: Options, workspace: Workspace) -> tupl
     for index, member in enumerate(source.pipeline.members):
         for trees in (op.ensemble for op in member.ops_of(ops.Trees)):
             nodes = trees.nodes * math.ceil(trees.value.shape[1] / _VALUES_IN_A_NODE)
-            if forced:
-                codes[index] = check(source, index, "m2cgen", "-O3", options, workspace)
-                continue
-            check(source, index, "packed", "-O3", options, workspace)
-            if nodes > options.max_m2cgen_nodes:
+            if forced or nodes <= options.max_m2cgen_nodes:
+                try:
+                    codes[index] = check(source, index, "m2cgen", "-O3" if forced else "-O0", options, workspace)
+                except UnsupportedError as error:
+                    if forced:
+                        raise
+                    notes.append(f"No m2cgen C: {error}.")
+            else:
                 size = f"{trees.nodes:,} nodes" + (f", which count as {nodes:,}" if nodes > trees.nodes else "")
                 notes.append(f"No m2cgen C for {size}; --max-m2cgen-nodes is {options.max_m2cgen_nodes:,}.")
-                continue
-            try:
-                codes[index] = check(source, index, "m2cgen", "-O0", options, workspace)
-            except UnsupportedError as error:
-                notes.append(f"No m2cgen C: {error}.")
+            if not forced:
+                check(source, index, "packed", "-O3", options, workspace)
     return codes, notes

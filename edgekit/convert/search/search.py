@@ -3,10 +3,8 @@
 import functools
 import logging
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
 from dataclasses import replace
 
-from edgekit.convert.codegen.emitter import Code
 from edgekit.convert.gate import heads
 from edgekit.convert.gate.judge import Gate, Verdict, rejection
 from edgekit.convert.options import Options
@@ -39,6 +37,9 @@ class Search:
         pruned = self._builds.source if options.prune else None
         self.gate = Gate(source, options, workspace.on_board, self.space.risky, pruned)
         self.results: dict[Spec, Result] = {}
+        for trees in source.pipeline.ensembles:
+            log.info(f"Checking {len(trees.roots)} trees against the source")
+        self.heads = self._builds.pool.submit(heads.m2cgen_heads, source, options, workspace)  # in the background
         self.references: list[Result] = []  # of the source before fine-tuning; none can win
 
     def close(self) -> None:
@@ -55,13 +56,6 @@ class Search:
     @property
     def plain_tflites(self) -> list[Result]:
         return [result for result in self.of("litert") if not result.spec.keeps_state]
-
-    @functools.cached_property
-    def heads(self) -> Future[tuple[dict[int, Code], list[str]]]:
-        """Their m2cgen C and notes, once each has been checked on its own."""
-        for trees in self.source.pipeline.ensembles:
-            log.info(f"Checking {len(trees.roots)} trees against the source")
-        return self._builds.pool.submit(heads.m2cgen_heads, self.source, self.options, self.workspace)
 
     def reject(self, verdict: Verdict, why: str) -> None:
         """The next `run` looks further."""
@@ -171,23 +165,35 @@ class Search:
         specs = [Spec("litert", files[0].precision, trees, files=files) for files in offered]
         self.references = [self._judged(spec, self._untuned, gate) for spec in specs]
 
+    def _favourite(self) -> Spec | None:
+        """Of the quantized native forms that tie with the cheapest, the one with the smallest weights."""
+        if self.workspace.on_board or self.options.objective == "size" or self.options.all_forms:
+            return None
+        pipeline, cheapest = self._builds.source.pipeline, min(map(self._bound, self.space.native), default=0)
+        tied = (spec for spec in self.space.native if spec.scheme and self._bound(spec) <= TIE * cheapest)
+        return min(tied, key=lambda spec: sizes.least_bytes(pipeline, spec), default=None)
+
+    def _start_early(self, favourite: Spec | None, rivals: Sequence[Spec]) -> None:
+        """The compilers and the child process work while the source answers the probes."""
+        native, anything = self.space.native, float("inf")
+        self._start_first([favourite] if favourite else native, self._bound, anything, _AHEAD["native"])
+        if min(map(self._bound, rivals), default=anything) < TIE * min(map(self._bound, native), default=anything):
+            self._start_first(rivals, self._bound, anything, 1)
+        else:
+            self._start_first(
+                [spec for spec in self.space.litert if not spec.keeps_state], self._file_rank, anything, 1
+            )
+        _ = self.gate.probes
+
     def run(self) -> None:
         """Afterwards there is a winner. The native engine is searched in any case, since it steps in for LiteRT
         beyond a calibrated range."""
-        space, objective, anything = self.space, self.options.objective, float("inf")
-        rivals = [spec for spec in space.litert if space.may_win(spec)]
-        checked_heads = self.heads
-        self._start_first(space.native, self._bound, anything, _AHEAD["native"])
-        if min(map(self._bound, rivals), default=anything) >= TIE * min(
-            map(self._bound, space.native), default=anything
-        ):
-            self._start_first([spec for spec in space.litert if not spec.keeps_state], self._file_rank, anything, 1)
-        else:
-            self._start_first(rivals, self._bound, anything, 1)
-        if space.litert:
-            self.gate.probes  # noqa: B018 - the source answers them while the first forms are built
-        checked_heads.result()
-        self._explore(space.native, self._bound, lambda: bar(self.of("native"), objective), _AHEAD["native"])
+        native, objective, favourite = self.space.native, self.options.objective, self._favourite()
+        rivals = [spec for spec in self.space.litert if self.space.may_win(spec)]
+        self._start_early(favourite, rivals)
+        if favourite and self._check(favourite).passed:
+            native = [spec for spec in native if not spec.scheme]  # float32 may be smaller still, for its plainer code
+        self._explore(native, self._bound, lambda: bar(self.of("native"), objective), _AHEAD["native"])
         self._explore(rivals, self._bound, lambda: bar(self.contenders, objective), _AHEAD["litert"])
         if rivals:
             self._mix_members()
@@ -202,6 +208,7 @@ class Search:
         tried, device = self.contenders, self.workspace.device
         if any(result.passed for result in tried):
             return
+        self.heads.result()  # a wrong head is the likelier cause, and its error says more
         reasons = "".join(f"\n  {result.candidate.name}: {result.candidate.rejected}" for result in tried)
         too_large = any(result.too_large for result in tried)
         fits = f" and fits {device.name}" if too_large else ""

@@ -18,6 +18,7 @@ from edgekit.convert.tflite.converter import Job
 from edgekit.convert.tflite.remedies import Remedies
 from edgekit.edge_runtime.litert import open_interpreter
 from edgekit.errors import gist
+from edgekit.quiet import without_collection
 
 
 def _feed(samples: Sequence[np.ndarray], index: int) -> dict[str, np.ndarray]:
@@ -74,7 +75,9 @@ def _reason(error: Exception) -> str:
 def main() -> None:
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # TensorFlow prints
-    import tensorflow as tf
+    sys.modules["keras"] = None  # type: ignore[assignment]  # TensorFlow would import it, which takes a second
+    with without_collection():
+        import tensorflow as tf
 
     remedies: dict[Path, Remedies] = {}  # each builds on the one before
     while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]

@@ -30,8 +30,8 @@ def twin_of(model: Any, copy_variable: Callable[[Any], Any] | None = None) -> An
             change(twin, **{name: copied(part) for name, part in vars(value).items()})
             if copy_variable and isinstance(value, keras.Variable):
                 change(twin, _value=copy_variable(value.value))
-            elif functional(value) is value:
-                change(twin, _run_through_graph=through_twins(value))
+            elif functional(value) is value:  # its nodes still name the first layers
+                change(twin, _get_operation_for_node=lambda node: twins.get(id(node.operation), node.operation))
         return twins[id(value)]
 
     def copied_items(items: Any) -> Any:
@@ -42,13 +42,5 @@ def twin_of(model: Any, copy_variable: Callable[[Any], Any] | None = None) -> An
         if isinstance(items, dict):
             return dict(zip(items, after, strict=True))
         return after if isinstance(items, list) else tuple(after)
-
-    def through_twins(graph: Any) -> Callable[..., Any]:
-        """A functional model's nodes still name the first layers."""
-
-        def run(inputs: Any, operation_fn: Callable[[Any], Any], **options: Any) -> Any:
-            return graph._run_through_graph(inputs, lambda layer: operation_fn(twins.get(id(layer), layer)), **options)
-
-        return run
 
     return copied(model)
