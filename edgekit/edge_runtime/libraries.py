@@ -42,7 +42,10 @@ def _from_a_file(content: bytes, name: str) -> ctypes.CDLL:
     with tempfile.TemporaryDirectory(prefix="edgekit-", ignore_cleanup_errors=True) as folder:
         path = Path(folder, Path(name).name)
         path.write_bytes(content)
-        return ctypes.CDLL(str(path))
+        library = ctypes.CDLL(str(path))
+    if os.name == "posix":
+        weakref.finalize(library, _ctypes.dlclose, library._handle).atexit = False
+    return library
 
 
 def load_library(content: bytes, name: str) -> ctypes.CDLL:

@@ -1,5 +1,6 @@
 """Calling a loaded bundle, and refusing a damaged one."""
 
+import gc
 import json
 import re
 import shutil
@@ -7,6 +8,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -134,6 +136,21 @@ def test_a_library_that_fails_its_self_test_is_passed_over(stress, x, copy):
                 assert np.abs(edgekit.load(copy)(x) - stress.source(x)).mean() < 0.01
     with pytest.raises(EdgekitError, match="wrong answers to its self-test"):
         edgekit.load(copy)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize("engine", ["native", "litert"])
+def test_a_model_that_is_dropped_unloads_its_library(copy, engine):
+    def mapped():
+        return {line for line in Path("/proc/self/maps").read_text().splitlines() if "edgekit" in line}
+
+    gc.collect()
+    before, model = mapped(), edgekit.load(copy, engine)
+    model(np.ones((3, 8, 10)))
+    assert mapped() - before
+    del model
+    gc.collect()
+    assert not mapped() - before
 
 
 def test_a_loaded_model_goes_on_when_its_files_are_overwritten(copy):
