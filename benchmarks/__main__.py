@@ -8,7 +8,7 @@ import re
 import sys
 from pathlib import Path
 
-from benchmarks import arm, images, networks, pipelines, startup, trees
+from benchmarks import arm, images, memory, networks, pipelines, startup, trees
 from benchmarks.common import Row
 from edgekit.convert.workspace import host_levels
 
@@ -20,6 +20,7 @@ SUITES = {
     "other-networks": networks.untuned,
     "pipelines": pipelines.run,
     "startup": startup.run,
+    "memory": memory.run,
     "arm": arm.run,
 } | ({"images": images.run} if "EDGEKIT_DATA" in os.environ else {})
 
@@ -28,7 +29,7 @@ for suite in sys.argv[1:] or SUITES:
     lines: list[str] = []
     for row in SUITES[suite]():
         cells = row.cells() if isinstance(row, Row) else row
-        missed |= isinstance(row, Row) and row.missed
+        missed |= any("**missed**" in cell for cell in cells.values())
         lines = lines or ["| " + " | ".join(cells) + " |", "|---" * len(cells) + "|"]
         lines.append("| " + " | ".join(cells.values()) + " |")
         print(lines[-1], flush=True)

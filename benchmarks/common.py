@@ -99,3 +99,9 @@ def measure(script: str, *arguments: object) -> tuple[float, float]:
     command = [sys.executable, "-c", script + _PEAK, *map(str, arguments)]
     done = subprocess.run(command, check=True, capture_output=True, env=os.environ | {"PYTHONDONTWRITEBYTECODE": ""})
     return 1e6 * (time.perf_counter() - start), int(done.stdout.split()[-1]) * 1024 / 1e6
+
+
+def printed(script: str, *arguments: object) -> float:
+    """The last number that a new process prints."""
+    done = subprocess.run([sys.executable, "-c", script, *map(str, arguments)], check=True, capture_output=True)
+    return float(done.stdout.split()[-1])

@@ -112,8 +112,8 @@ def compare(name: str, model: Any, x: np.ndarray, y: np.ndarray, needs: tuple[fl
         theirs = {n: (call, singles) for n, call in calls.items()}
 
         def ours(result: Result, inputs: list[np.ndarray]) -> Peers:
-            built = {n: workspace.build(result.artifact.code, [level]) for n, level in our_levels().items()}
-            built = {n: replace(result.artifact.program, libraries=one.libraries) for n, one in built.items()}
+            built = {n: workspace.build(result.code, [level]) for n, level in our_levels().items()}
+            built = {n: replace(result.program, libraries=one.libraries) for n, one in built.items()}
             return {n: (workspace.open(source.pipeline, one, result.spec.engine), inputs) for n, one in built.items()}
 
         yield against(f"{name}: one sample", chosen.candidate.name, _race(ours(chosen, singles) | theirs, 31), needs[0])

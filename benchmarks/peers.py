@@ -29,7 +29,7 @@ def source_of(run: Path) -> Source:
 
 
 def litert_call(result: Result, workspace: Workspace) -> Call:
-    tflite = result.artifact.program.networks[0].tflite
+    tflite = result.program.networks[0].tflite
     with muted():
         return litert.bare_call(tflite, (workspace.folder / tflite.path).read_bytes())
 

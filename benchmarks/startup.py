@@ -29,7 +29,7 @@ def run() -> Iterator[Row]:
         simulation.write_users(folder / "signals", users=1, seconds=3600)
         stress.train(folder / "signals", folder / "stress", StressOptions(epochs=3))
         user = folder / "stress/users/simulated1"
-        yield converted("a stress hybrid", 60, user)
+        yield converted("a stress hybrid", 9.2, user)
 
         scripts = (["import numpy"], [_FIRST_ANSWER, user.with_suffix(".edgekit")], [_COMMAND, "--help"])
         numpy, first, helped = np.median([[measure(*script) for script in scripts] for _ in range(15)], axis=0)

@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 
 from edgekit.convert import self_test, tasks
-from edgekit.convert.codegen.emitter import emit
+from edgekit.convert.codegen.emitter import Code, emit
 from edgekit.convert.gate import staged
 from edgekit.convert.gate.judge import Verdict
 from edgekit.convert.provenance import build_of
 from edgekit.convert.search import cost
-from edgekit.convert.search.result import TIE, Artifact, Result, select
+from edgekit.convert.search.result import TIE, Result, select
 from edgekit.convert.search.search import Search
 from edgekit.convert.workspace import Workspace, host_levels
 from edgekit.device_profiles.devices import built_in
@@ -49,8 +49,9 @@ class Contents:
         return next((result for result in self.engines if result.spec.engine == "litert"), None)
 
     @property
-    def artifacts(self) -> list[Artifact]:
-        return [result.artifact for result in self.engines if result.artifact]
+    def code(self) -> Code:
+        assert self.engines[0].code
+        return self.engines[0].code
 
     @property
     def verdicts(self) -> list[Verdict]:
@@ -81,11 +82,11 @@ def _program(contents: Contents, workspace: Workspace, stage: Path) -> Program:
     """A bundle for another device also runs on this machine, for checking."""
 
     def tflite(result: Result | None, network: int, folder: str = "tflite") -> Tflite | None:
-        file = result.artifact.program.networks[network].tflite if result and result.artifact else None
+        file = result.program.networks[network].tflite if result and result.program else None
         return file and replace(file, path=_copy(workspace, file.path, stage, folder))
 
     levels = host_levels()[-1:] if workspace.on_board else list(dict.fromkeys([*workspace.levels, *host_levels()]))
-    program = workspace.build(contents.artifacts[0].code, levels)
+    program = workspace.build(contents.code, levels)
     libraries = (replace(library, path=_copy(workspace, library.path, stage, "lib")) for library in program.libraries)
     networks = (
         Network(
@@ -100,39 +101,49 @@ def _program(contents: Contents, workspace: Workspace, stage: Path) -> Program:
     return replace(program, libraries=tuple(libraries), networks=tuple(networks))
 
 
-def _write_for_export(contents: Contents, samples: np.ndarray, stage: Path) -> None:
+def _write_for_export(contents: Contents, model: Model, samples: np.ndarray, stage: Path) -> None:
     """A board's C once more, with a placeholder for the name that `export` will give it."""
-    (main,) = contents.artifacts
-    write_files(stage / "c", {"self_test.c": self_test.for_board(main.model, samples, "model")})
-    test = {"self_test.c": self_test.for_board(main.model, samples, ANY_NAME)}
-    write_files(stage / EXPORT_C, emit(main.code.schedule, ANY_NAME).plain_files | test)
-    if (micro := contents.fused or contents.smallest) and micro.artifact:
-        write_files(stage / EXPORT_TFLM, emit(micro.artifact.code.schedule, ANY_NAME).plain_files)
+    write_files(stage / "c", {"self_test.c": self_test.for_board(model, samples, "model")})
+    test = {"self_test.c": self_test.for_board(model, samples, ANY_NAME)}
+    write_files(stage / EXPORT_C, emit(contents.code.schedule, ANY_NAME).plain_files | test)
+    if (micro := contents.fused or contents.smallest) and micro.code:
+        write_files(stage / EXPORT_TFLM, emit(micro.code.schedule, ANY_NAME).plain_files)
+
+
+def _latencies(search: Search, results: list[Result]) -> dict[int, float | None]:
+    """Of one sample through Python. Those that passed take turns; the others are open one at a time, to save memory."""
+    times: dict[int, float | None] = {}
+    source = search.source
+    samples = [profiler.as_inputs(row, source.pipeline.schema) for row in source.data.check[:_TIMED_SAMPLES]]
+    answered = [i for i, result in enumerate(results) if result.verdict and result.verdict.answers]
+    for group in ([i for i in answered if results[i].passed], *([i] for i in answered if not results[i].passed)):
+        times.update(
+            zip(group, interleaved([(search.open(results[i]), samples) for i in group], rounds=5), strict=True)
+        )
+    return times
 
 
 def _candidates(search: Search, winner: Result) -> tuple[Candidate, ...]:
-    """With latencies for the report, which choose nothing. This machine's are of one sample through Python."""
-    results, device, source = [*search.references, *search.results.values()], search.workspace.device, search.source
+    """With latencies for the report, which choose nothing."""
+    results, device = [*search.references, *search.results.values()], search.workspace.device
     if search.workspace.on_board:
         times = {i: result.candidate.latency_us for i, result in enumerate(results)}
     elif device.mhz:
         times = {i: cost.microseconds(result.cost, device) for i, result in enumerate(results) if result.cost}
     else:
-        samples = [profiler.as_inputs(row, source.pipeline.schema) for row in source.data.check[:_TIMED_SAMPLES]]
-        judged = {i: r.artifact.model for i, r in enumerate(results) if r.artifact and r.verdict and r.verdict.answers}
-        times = dict(zip(judged, interleaved([(model, samples) for model in judged.values()], rounds=5), strict=True))
+        times = _latencies(search, results)
     return tuple(replace(r.candidate, latency_us=times.get(i), chosen=r is winner) for i, r in enumerate(results))
 
 
 def _write_files(search: Search, contents: Contents, samples: np.ndarray, stage: Path) -> Manifest:
     source, workspace, task = search.source, search.workspace, search.source.pipeline.task
-    code, program = contents.artifacts[0].code, _program(contents, workspace, stage)
+    code, program = contents.code, _program(contents, workspace, stage)
     m2cgen, head_notes = search.heads.result()
     write_files(stage / "c", code.files)
     for member, head in m2cgen.items():
         write_files(stage / "m2cgen" / f"head_{member}", head.plain_files)
     if workspace.on_board:
-        _write_for_export(contents, samples, stage)
+        _write_for_export(contents, search.open(contents.winner), samples, stage)
     if len(stored := samples[: _STORED_SAMPLE_VALUES // samples.shape[1]]):
         np.save(stage / SAMPLES_FILE, stored)
     no_file = "No .tflite file: none passed the gate." if source.networks and not contents.smallest else ""
@@ -157,15 +168,16 @@ def _write_files(search: Search, contents: Contents, samples: np.ndarray, stage:
 
 def _checked(manifest: Manifest, search: Search, contents: Contents, samples: np.ndarray, stage: Path) -> Manifest:
     """The manifest with what was run and with the self-test. Raises `staged.Rejected`."""
-    gate, verdicts, checks = search.gate, contents.verdicts, []
+    gate, verdicts = search.gate, contents.verdicts
     BUNDLE.write_index(stage, manifest)
     bundle = BUNDLE.open(stage)
-    opened = [list(staged.libraries(bundle, verdict.engine)) for verdict in verdicts]
-    for verdict, libraries in zip(verdicts, opened, strict=True):
-        checks += staged.check_libraries(gate, verdict, libraries)
+    opened = list(staged.libraries(bundle, verdicts[0].engine))
+    checks = staged.check_libraries(gate, verdicts[0], opened)
+    for verdict in verdicts[1:]:  # one library at a time, since each has its own copy of the weights
+        checks += staged.check_libraries(gate, verdict, staged.libraries(bundle, verdict.engine))
     if gate.on_board:
         checks.append(staged.check_board(gate, verdicts[0], bundle, search.workspace))
-    runners = [library.runner.on("native" if manifest.program.native else None) for library in opened[0]]
+    runners = [library.runner.on("native" if manifest.program.native else None) for library in opened]
     made = self_test.for_load(gate.source.pipeline, runners, samples, verdicts[0].exact)
     if made is None:
         raise staged.Rejected(verdicts[0], "its libraries agree on no synthetic sample, so it can have no self-test")
@@ -184,13 +196,13 @@ def _report(name: str, manifest: Manifest, model: Model, rows: np.ndarray) -> st
 
 
 def _write(search: Search, contents: Contents, output: Path) -> Manifest:
-    assert contents.winner.artifact
-    source, model = search.source, contents.winner.artifact.model
-    samples = self_test.answerable_samples(source, [artifact.model.runner for artifact in contents.artifacts])
+    source = search.source
+    samples = self_test.answerable_samples(source, [search.open(result).runner for result in contents.engines])
     with BUNDLE.create(output) as stage:
         manifest, timed = _write_files(search, contents, samples, stage), source.data.check[:500]
         with muted() if contents.litert else contextlib.nullcontext():
             manifest = _checked(manifest, search, contents, samples, stage)
+        model = search.open(contents.winner)
         if len(source.pipeline.members) > 1:
             note = text.early_exit(profiler.early_exit_times(model, timed))
             manifest = replace(manifest, notes=(*manifest.notes, note))

@@ -117,12 +117,6 @@ class Data:
         held: list[tuple[np.ndarray, ...]] = []  # lots, samples, labels and row numbers
         rows, faults, labelled = 0, [], True
 
-        def draw() -> tuple[np.ndarray, ...]:
-            parts = [np.concatenate(part) if len(part) > 1 else part[0] for part in zip(*held, strict=True)]
-            held.clear()
-            kept = np.argsort(parts[0])[:most]
-            return tuple(part[kept] for part in parts)
-
         for batch in self._batches(schema):
             faults += [f"row {rows + row + 1}: {why}" for row, why in sorted(batch.faults.items())]
             if len(batch.x):
@@ -131,7 +125,7 @@ class Data:
                 x = batch.x.astype(np.uint8) if self.is_images else batch.x  # the pixels came as bytes
                 held.append((generator.random(len(x)), x, labels, rows + batch.ready))
                 if sum(len(lots) for lots, *_ in held) > 2 * most:
-                    held.append(draw())
+                    held = [_lowest_lots(held, most)]
             rows += batch.count
         if not held:
             raise InputError(
@@ -139,7 +133,7 @@ class Data:
             )
         if faults:
             log.warning(f"Left out {len(faults):,} unreadable row(s), first {faults[0]}")
-        _, x, y, places = draw()
+        _, x, y, places = _lowest_lots(held, most)
         is_table = hasattr(self.x, "columns") and len(self.x) == rows and not schema.window
         frame = arrays.as_fitted(self.x, schema.columns).iloc[places] if is_table else None
         if not labelled:
@@ -150,6 +144,19 @@ class Data:
         if not present.all():
             log.warning(f"Left out {(~present).sum():,} sample(s) without a label")
         return Drawn(x, y, frame).take(present)
+
+
+def _lowest_lots(held: Sequence[tuple[np.ndarray, ...]], most: int) -> tuple[np.ndarray, ...]:
+    """In the order of the lots. The samples are copied just once, since photographs are large."""
+    lot_parts, x_parts, *others = zip(*held, strict=True)
+    lots = np.concatenate(lot_parts)
+    kept = np.argsort(lots)[:most]
+    places = np.full(len(lots), -1)
+    places[kept] = np.arange(len(kept))
+    x = np.empty((len(kept), x_parts[0].shape[1]), np.result_type(*{part.dtype for part in x_parts}))
+    for part, to in zip(x_parts, np.split(places, np.cumsum(list(map(len, x_parts)))[:-1]), strict=True):
+        x[to[to >= 0]] = part[to >= 0]
+    return lots[kept], x, *(np.concatenate(parts)[kept] for parts in others)
 
 
 def _with_names(schema: Schema, names: Sequence[str]) -> Schema:

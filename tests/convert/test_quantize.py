@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from edgekit.convert import convert
+from edgekit.convert.quantize.activity import Activity
 from edgekit.convert.quantize.calibrate import Calibration
 from edgekit.convert.quantize.network import Care, quantize
 from edgekit.convert.quantize.schemes import Scheme
@@ -17,7 +18,8 @@ from tests.helpers import emitted, firmware_answers, lowered, needs, relative_er
 
 def quantized(workspace, source, x, scheme=Scheme.INTEGER, care=Care.PLAIN):
     pipeline, calibration = lowered(source), Calibration([x], ((float(x.min()), float(x.max())),))
-    body = quantize(pipeline.networks[0].body, scheme, care, lambda: calibration, workspace)
+    graph = pipeline.networks[0].body
+    body = quantize(graph, scheme, care, lambda: Activity(graph, calibration, workspace), workspace)
     return pipeline.with_networks([ops.Network(body)])
 
 

@@ -1,6 +1,6 @@
 """Run a bundle's own files before it is put in place: every library, on this machine or on an emulated core."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -102,10 +102,10 @@ def libraries(bundle: Folder[Manifest], engine: Engine) -> Iterator[Opened]:
             yield Opened(library, Runner(program, engine, core, level.name, bundle.read, manifest.task.size), True)
 
 
-def check_libraries(gate: Gate, verdict: Verdict, opened: list[Opened]) -> list[LibraryCheck]:
+def check_libraries(gate: Gate, verdict: Verdict, opened: Iterable[Opened]) -> list[LibraryCheck]:
     engine, work, done = verdict.engine, gate.source.pipeline.work, []
-    for each in opened:
-        library, is_judged_code = each.library, each is opened[0] and not gate.on_board
+    for i, each in enumerate(opened):
+        library, is_judged_code = each.library, i == 0 and not gate.on_board
         if each.emulated:
             affordable = (
                 min(_EMULATED_WORK // work, _STEPWISE_SAMPLES) if engine == "litert" else _EMULATED_WORK // work

@@ -1,6 +1,6 @@
 """Run a float network as compiled C, and record what its tensors and its weights get to see."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from edgekit.convert.codegen.emitter import emit
 from edgekit.convert.codegen.scheduling import schedule
 from edgekit.convert.quantize import gptq, ranges
+from edgekit.convert.quantize.calibrate import Calibration
 from edgekit.convert.workspace import Workspace
 from edgekit.edge_runtime.runner import Runner
 from edgekit.inputs.schema import join, split
@@ -36,10 +37,10 @@ def variable_tensors(graph: Graph) -> list[Tensor]:
 
 
 class Activity:
-    """Of one network on its calibration samples, which are an array for each input."""
+    """Of one network on its calibration samples."""
 
-    def __init__(self, graph: Graph, samples: Sequence[np.ndarray], workspace: Workspace) -> None:
-        self.graph, self.samples = graph, samples
+    def __init__(self, graph: Graph, calibration: Calibration, workspace: Workspace) -> None:
+        self.graph, self.calibration, self.samples = graph, calibration, calibration.samples
         builder = Builder(graph.inputs)
         builder.inline(graph, graph.inputs)
         self._states = {  # a recurrent layer may keep all but its last to itself

@@ -4,7 +4,6 @@ import enum
 from collections.abc import Callable
 
 from edgekit.convert.quantize.activity import Activity
-from edgekit.convert.quantize.calibrate import Calibration
 from edgekit.convert.quantize.dynamic import dynamic
 from edgekit.convert.quantize.equalize import equalize
 from edgekit.convert.quantize.integer import integer, quantizations
@@ -24,16 +23,15 @@ class Care(enum.IntEnum):
     MIXED = 2  # the most sensitive layers of the integer scheme keep float activations
 
 
-def quantize(
-    graph: Graph, scheme: Scheme, care: Care, calibrate: Callable[[], Calibration], workspace: Workspace
-) -> Graph:
+def quantize(graph: Graph, scheme: Scheme, care: Care, observe: Callable[[], Activity], workspace: Workspace) -> Graph:
+    """`observe` gives the graph's activity, and is called only if that is needed."""
     if scheme is not Scheme.INTEGER:
-        return dynamic(graph, scheme, Activity(graph, calibrate().samples, workspace).patches() if care else {})
-    samples, of_inputs = calibrate().samples, dict(zip(graph.inputs, calibrate().limits, strict=True))
-    activity = Activity(graph, samples, workspace)
+        return dynamic(graph, scheme, observe().patches() if care else {})
+    activity = observe()
+    of_inputs = dict(zip(graph.inputs, activity.calibration.limits, strict=True))
     if care:
         graph = equalize(graph, activity.spreads())
-        activity = Activity(graph, samples, workspace)
+        activity = Activity(graph, activity.calibration, workspace)
     spreads = activity.spreads()
     ranges = {x: spread.clipped() if care else spread.extremes for x, spread in spreads.items()}
     limits = {x: tuple(_INNER_MARGIN * end for end in spread.extremes) for x, spread in spreads.items()}

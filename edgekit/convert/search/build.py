@@ -9,6 +9,7 @@ from dataclasses import replace
 from edgekit.convert.codegen.emitter import Code
 from edgekit.convert.passes.externalize import externalize
 from edgekit.convert.passes.shrink import shrink
+from edgekit.convert.quantize.activity import Activity
 from edgekit.convert.quantize.calibrate import Calibration, calibrations
 from edgekit.convert.quantize.network import quantize
 from edgekit.convert.search.spec import Spec
@@ -18,6 +19,7 @@ from edgekit.convert.tflite.files import TfliteFiles, lowered
 from edgekit.convert.workspace import Workspace
 from edgekit.formats.program import Program, Tflite
 from edgekit.ir import ops
+from edgekit.ir.graph import Graph
 from edgekit.ir.pipeline import Pipeline
 
 Built = tuple[Code, Program]
@@ -32,12 +34,19 @@ class Builds:
         self.files = TfliteFiles(source, workspace.folder / stem, self.calibration, converter, self._queue)
         self._started: dict[Spec, Future[Built]] = {}
         self._calibrations: list[Calibration] = []
-        self._calibrating = threading.Lock()
+        self._activities: dict[int, Activity] = {}
+        self._calibrating, self._observing = threading.Lock(), threading.Lock()
 
     def calibration(self, network: int) -> Calibration:
         with self._calibrating:
             self._calibrations = self._calibrations or calibrations(self.source)
         return self._calibrations[network]
+
+    def _activity(self, network: int, body: Graph) -> Activity:
+        with self._observing:
+            if network not in self._activities:
+                self._activities[network] = Activity(body, self.calibration(network), self._workspace)
+        return self._activities[network]
 
     def _pipeline(self, spec: Spec, tflites: Sequence[Tflite]) -> Pipeline:
         pipeline = self.source.pipeline
@@ -50,8 +59,8 @@ class Builds:
         if not spec.scheme:
             return pipeline
         bodies = [
-            quantize(network.body, spec.scheme, spec.care, functools.partial(self.calibration, i), self._workspace)
-            for i, network in enumerate(pipeline.graph.ops_of(ops.Network))
+            quantize(op.body, spec.scheme, spec.care, functools.partial(self._activity, i, op.body), self._workspace)
+            for i, op in enumerate(pipeline.graph.ops_of(ops.Network))
         ]
         return pipeline.with_networks(list(map(ops.Network, bodies)))
 

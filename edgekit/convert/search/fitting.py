@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from edgekit.convert.codegen.emitter import Code
 from edgekit.convert.options import Options
 from edgekit.convert.search.result import Result
 from edgekit.convert.source import Source
@@ -24,14 +25,14 @@ def _shortfall(flash: int, ram: int, options: Options, workspace: Workspace) -> 
     return f"does not fit: needs {' and '.join(lacks)}" if lacks else ""
 
 
-def fitted(result: Result, source: Source, options: Options, workspace: Workspace) -> Result:
-    assert result.artifact
-    program, compiler = result.artifact.program, workspace.compiler
+def fitted(result: Result, code: Code, source: Source, options: Options, workspace: Workspace) -> Result:
+    assert result.program
+    program, compiler = result.program, workspace.compiler
     if result.spec.engine == "litert":
         files = (workspace.folder / network.tflite.path for network in program.networks if network.tflite)
         return result.having(size_bytes=sum(path.stat().st_size for path in files))
     level = stand_in(workspace.levels[0])
-    image = Image.read(compiler.image(result.artifact.code.files, level, "model_run"))
+    image = Image.read(compiler.image(code.files, level, "model_run"))
     flash, ram = image.flash_bytes, program.context_bytes + image.static_ram_bytes
     if result.passed and not _shortfall(flash, ram, options, workspace):
         core = Core(image, level, program.context_bytes, source.pipeline.schema.size, source.pipeline.task.size)

@@ -47,7 +47,7 @@ def _answers(tflite: Tflite, content: bytes, samples: list[np.ndarray], like: li
 
 def _offers(builds: Builds, index: int, built: Sequence[Result], by_size: bool, workspace: Workspace) -> list[_Offer]:
     """Each file of one network, with its error on a few calibration samples."""
-    programs = {result.spec.files[index]: result.artifact.program for result in built if result.artifact}
+    programs = {result.spec.files[index]: result.program for result in built if result.program}
     tflites = {form: tflite for form, program in programs.items() if (tflite := program.networks[index].tflite)}
     samples = [x[:_SAMPLES] for x in builds.calibration(index).samples]
     expected = network_answers(builds.source.networks[index], samples)

@@ -7,7 +7,6 @@ from typing import Literal
 from edgekit.convert.codegen.emitter import Code
 from edgekit.convert.gate.judge import Verdict
 from edgekit.convert.search.spec import Spec
-from edgekit.edge_runtime.model import Model
 from edgekit.formats.bundle import Candidate
 from edgekit.formats.program import Program
 
@@ -16,18 +15,12 @@ TIE = 1.1  # costs within this factor count as equal, and size decides
 
 
 @dataclass(frozen=True)
-class Artifact:
-    code: Code
-    program: Program  # with a library for this machine, and the .tflite files, in the workspace
-    model: Model
-
-
-@dataclass(frozen=True)
 class Result:
     spec: Spec
     candidate: Candidate  # what the manifest says of it: its checks, size and cost
-    artifact: Artifact | None = None
+    program: Program | None = None  # with a library for this machine, and the .tflite files, in the workspace
     verdict: Verdict | None = None
+    code: Code | None = None  # kept only if it passed, since C takes several times the room of the weights
     too_large: bool = False  # it passes the gate, but does not fit its microcontroller
 
     @property

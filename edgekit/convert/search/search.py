@@ -11,13 +11,14 @@ from edgekit.convert.options import Options
 from edgekit.convert.quantize.schemes import Scheme
 from edgekit.convert.search import cost, fitting, per_member, sizes
 from edgekit.convert.search.build import Builds
-from edgekit.convert.search.result import TIE, Artifact, Result, bar, select
+from edgekit.convert.search.result import TIE, Result, bar, select
 from edgekit.convert.search.space import SHRINK_TO, require_data, space_of
 from edgekit.convert.search.spec import Spec, label
 from edgekit.convert.source import Source
 from edgekit.convert.tflite import tuning
 from edgekit.convert.tflite.converter import Converter
 from edgekit.convert.workspace import Workspace
+from edgekit.edge_runtime.model import Model
 from edgekit.errors import EdgekitError, listing
 from edgekit.formats.bundle import Candidate
 
@@ -57,6 +58,10 @@ class Search:
     def plain_tflites(self) -> list[Result]:
         return [result for result in self.of("litert") if not result.spec.keeps_state]
 
+    def open(self, result: Result) -> Model:
+        assert result.program
+        return self.workspace.open(self.source.pipeline, result.program, result.spec.engine)
+
     def reject(self, verdict: Verdict, why: str) -> None:
         """The next `run` looks further."""
         (result,) = (result for result in self.results.values() if result.verdict is verdict)
@@ -70,11 +75,11 @@ class Search:
         try:
             code, program = builds.finish(spec)
             verdict = gate.judge(workspace.open(pipeline, program, spec.engine, judged=True).runner, spec.exact)
-            artifact = Artifact(code, program, workspace.open(pipeline, program, spec.engine))
-            result = replace(result, artifact=artifact, verdict=verdict)
+            result = replace(result, program=program, verdict=verdict)
             result = result.having(figures=verdict.figures, rejected=rejection(verdict.figures))
+            result = replace(result, code=code if result.passed else None)
             if workspace.on_board:
-                return fitting.fitted(result, self.source, self.options, workspace)
+                return fitting.fitted(result, code, self.source, self.options, workspace)
         except EdgekitError as error:
             return result.having(rejected=str(error))
         size, compressed = workspace.sizes(program)
@@ -137,7 +142,7 @@ class Search:
 
     def _mix_members(self) -> None:
         """Of a vote on LiteRT, from the files that were worth building."""
-        built = [result for result in self.of("litert") if result.artifact and not result.spec.per_member]
+        built = [result for result in self.of("litert") if result.program and not result.spec.per_member]
         if len(built) < 2 or len(self.source.networks) < 2:
             return
         precision = "int8" if self.options.qat else self.options.precision.replace("auto", "per member")
