@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import hashlib
 import json
+import stat
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -56,7 +57,9 @@ class Folder(Generic[T_co]):
         with contextlib.suppress(ValueError, OSError, RuntimeError):  # a name that no file can have, or a loop of links
             path = (self.path / name).resolve()
             if name in self.checksums and path.is_relative_to(self.path.resolve()):
-                return path if path.is_file() else None
+                with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+                    return path if stat.S_ISREG(path.stat().st_mode) else None
+                return None
         raise EdgekitError(f"{self.path}: its index names {name!r:.200}, which is not one of its own files")
 
     def _verify(self, name: str, found: str | None) -> None:
