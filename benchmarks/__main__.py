@@ -33,8 +33,8 @@ for suite in sys.argv[1:] or SUITES:
         lines = lines or ["| " + " | ".join(cells) + " |", "|---" * len(cells) + "|"]
         lines.append("| " + " | ".join(cells.values()) + " |")
         print(lines[-1], flush=True)
-    page, own = PAGE.read_text(), f"<!-- {suite} {host_levels()[0].name} -->"
-    marker = own if own in page else f"<!-- {suite} -->"
+    page, for_level = PAGE.read_text(), f"<!-- {suite} {host_levels()[0].name} -->"
+    marker = for_level if for_level in page else f"<!-- {suite} -->"
     table = "\n".join([marker, *lines, "", ""])
     PAGE.write_text(re.sub(rf"{marker}\n(\|.*\n)*\n", lambda _, table=table: table, page))
 sys.exit(missed)

@@ -25,7 +25,7 @@ SCORES = ("accuracy", "precision", "recall", "f1", "roc_auc", "mcc", "fpr")
 
 def run_trifusion(output: Path, protocol: Any, seed: int) -> dict[str, list[float]]:
     models = trifusion.train(CIC, output, TrifusionOptions(model="all", protocol=protocol, seed=seed))["models"]
-    return {name: [own["test"][key] for key in SCORES] for name, own in models.items()}
+    return {name: [model["test"][key] for key in SCORES] for name, model in models.items()}
 
 
 def run_ids(output: Path, protocol: Any, seed: int) -> dict[str, list[float]]:
@@ -34,9 +34,9 @@ def run_ids(output: Path, protocol: Any, seed: int) -> dict[str, list[float]]:
     target = ids.holding_out(ids.read_target(UNSW, *ids.wanted(options), options), options)
     models["xgboost"] = detectors.train_xgboost(ids.prepare(target, ids.columns_of([target]), options), options).metrics
     return {
-        f"{name}, {test}": [*(scores[key] for key in SCORES), own["unknown_recall_at_2_percent_fpr"]]
-        for name, own in models.items()
-        for test, scores in own.get("test_sets", {}).items()
+        f"{name}, {test}": [*(scores[key] for key in SCORES), model["unknown_recall_at_2_percent_fpr"]]
+        for name, model in models.items()
+        for test, scores in model.get("test_sets", {}).items()
     }
 
 

@@ -74,13 +74,15 @@ def mobilenet() -> Iterator[Row]:
     )
     chosen = BUNDLE.open(run.with_suffix(".edgekit")).record.chosen
     assert chosen.precision == "int8", chosen.name
-    plain, int8 = (_by_hand(model, [_stock(source.networks[0], own)]) for own in (None, source.data.calibration))
+    plain, int8 = (
+        _by_hand(model, [_stock(source.networks[0], samples)]) for samples in (None, source.data.calibration)
+    )
     ours, theirs = _race([model.predict, int8], x, 15)
     yield Row("MobileNet: pixels to a label", ours, chosen.name, theirs, "stock int8, which fails the gate", 0.8)
 
     grain = np.random.default_rng(0).normal(0, 4, (3000, 4000, 1))
     enlarged = (cv2.resize(photo, (4000, 3000), interpolation=cv2.INTER_CUBIC) + grain for photo in x[::20])
-    photos = [cv2.imencode(".jpg", own.clip(0, 255).astype(np.uint8)[..., ::-1])[1] for own in enlarged]
+    photos = [cv2.imencode(".jpg", photo.clip(0, 255).astype(np.uint8)[..., ::-1])[1] for photo in enlarged]
 
     def decoding(label: Callable[[np.ndarray], Any]) -> Callable[[np.ndarray], Any]:
         return lambda file: label(

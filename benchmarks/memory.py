@@ -14,8 +14,8 @@ _CONVERT = """
 import resource, sys
 from edgekit.convert import convert
 convert(sys.argv[1], data=sys.argv[2] or None, output=sys.argv[1] + ".edgekit")
-own = int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
-print(max(own, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss) * 1024)
+parent = int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
+print(max(parent, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss) * 1024)
 """
 _READ = """
 import sys, cv2

@@ -70,9 +70,9 @@ def compare_accuracy(photos: Photos, options: MpoxOptions) -> None:
             outputs["linear head, CLAHE, four stages"] = linear_head(networks["resnet50"], photos, division, 0)
         for name, y in outputs.items():
             hits[name] += list(y.argmax(axis=1) == photos.labels(division.test))
-    for name, own in hits.items():
-        low, high = wilson(sum(own), len(own))
-        print(f"{name}: {np.mean(own):.1%} ({low:.1%} to {high:.1%}) of {len(own)} images")
+    for name, right in hits.items():
+        low, high = wilson(sum(right), len(right))
+        print(f"{name}: {np.mean(right):.1%} ({low:.1%} to {high:.1%}) of {len(right)} images")
 
 
 if __name__ == "__main__":

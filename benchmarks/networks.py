@@ -121,7 +121,7 @@ def compare(name: str, model: Any, x: np.ndarray, y: np.ndarray, needs: tuple[fl
             return
 
         plain = next(result for result in search.of("native") if result.spec.exact)
-        times = _race(ours(plain, singles) | {n: own for n, own in theirs.items() if "float32" in n}, 31)
+        times = _race(ours(plain, singles) | {n: peer for n, peer in theirs.items() if "float32" in n}, 31)
         share = source.pipeline.graph.multiply_adds / times[OURS] / peak_rate(workspace)
         yield against(f"{name}: the same at float32", f"{share:.0%} of the peak rate", times, needs[1])
 
@@ -131,8 +131,8 @@ def compare(name: str, model: Any, x: np.ndarray, y: np.ndarray, needs: tuple[fl
             for size in (16, 128, 1024)
         }
         for size in (16, 128):
-            own = peers.passing(name, peers.litert_batch_calls(model, x, size), source, size)
-            batched |= {f"{n}, {size} at once": (call, np.split(x[:1024], 1024 // size)) for n, call in own.items()}
+            calls = peers.passing(name, peers.litert_batch_calls(model, x, size), source, size)
+            batched |= {f"{n}, {size} at once": (call, np.split(x[:1024], 1024 // size)) for n, call in calls.items()}
         times = _race(ours(chosen, [x[:1024]]) | batched | theirs, 9)
         yield against(f"{name}: batches of 1,024, per sample", "", times, needs[2])
 

@@ -41,7 +41,7 @@ def server(bundle: Path) -> bool:
                 memory.append(
                     int(re.search(r"VmRSS:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]) // 1024
                 )
-            right = [answer for own in running for answer in own]
+            right = [answer for answers in running for answer in answers]
         finally:
             process.kill()
     print(f"{len(right) / SECONDS:,.0f} requests a second, {right.count(False)} wrong or failed; MB in use: {memory}")

@@ -96,7 +96,7 @@ def compare(before: Path, after: Path) -> None:
     """The winners, how far their answers differ, and each form whose size, RAM or cost moved by over 1%."""
     for file in sorted(before.glob("*.npy")):
         old, new = (_candidates(folder / file.stem) for folder in (before, after))
-        winners = [next(name for name, c in own.items() if c["chosen"]) for own in (old, new)]
+        winners = [next(name for name, c in forms.items() if c["chosen"]) for forms in (old, new)]
         answers = np.load(file), np.load(after / file.name)
         equal = np.array_equal(*answers, equal_nan=True)
         difference = "equal" if equal else f"differ by up to {np.nanmax(np.abs(answers[0] - answers[1])):.2g}"

@@ -26,8 +26,8 @@ USERS = user_paths(Path(os.environ["EDGEKIT_DATA"]) / "stress/subjects")
 TASK = Task("probabilities", ((2,),), (0, 1))
 
 
-def statistics(own: Personal, part: Part) -> np.ndarray:
-    x = Chain(own.front).features(part.x, own.schema).reshape(len(part.x), own.schema.window, -1)
+def statistics(user: Personal, part: Part) -> np.ndarray:
+    x = Chain(user.front).features(part.x, user.schema).reshape(len(part.x), user.schema.window, -1)
     return np.hstack([x.mean(axis=1), x.std(axis=1), x[:, -1] - x[:, 0]])
 
 
@@ -44,10 +44,10 @@ def federated(paths: list[Path], options: StressOptions, folder: Path) -> tuple[
 def own_data(options: StressOptions, folder: Path) -> Iterator[tuple[dict, dict]]:
     clients, shared = federated(USERS, options, folder)
     for client in clients:
-        own = client.personal(shared.agreement)
-        baseline = forest(statistics(own, own.splits.train), own.splits.train.y)
-        found = baseline.predict_proba(statistics(own, own.splits.test))
-        yield client.finish(shared.agreement, shared.weights)["test"], scores(TASK, found, own.splits.test.y)
+        user = client.personal(shared.agreement)
+        baseline = forest(statistics(user, user.splits.train), user.splits.train.y)
+        found = baseline.predict_proba(statistics(user, user.splits.test))
+        yield client.finish(shared.agreement, shared.weights)["test"], scores(TASK, found, user.splits.test.y)
 
 
 def unseen(options: StressOptions, folder: Path) -> Iterator[tuple[dict, dict]]:
@@ -55,7 +55,7 @@ def unseen(options: StressOptions, folder: Path) -> Iterator[tuple[dict, dict]]:
     newcomers = USERS[options.fold :: FOLDS]
     clients, shared = federated([path for path in USERS if path not in newcomers], options, folder)
     known = [client.personal(shared.agreement) for client in clients]
-    parts = [(own, part.take(slice(None, None, 5))) for own in known for part in vars(own.splits).values()]
+    parts = [(user, part.take(slice(None, None, 5))) for user in known for part in vars(user.splits).values()]
     baseline = forest(np.vstack([statistics(*pair) for pair in parts]), np.hstack([part.y for _, part in parts]))
     blind = replace(shared.agreement, options=replace(options, label="none"))
     for path in newcomers:
@@ -74,7 +74,7 @@ for fold in range(int(folds)):
     options = StressOptions(model=model, fold=fold, protocol="paper" if evaluation == "paper" else "default")
     with tempfile.TemporaryDirectory() as folder:
         pairs = (unseen if evaluation == "unseen" else own_data)(options, Path(folder))
-        results += [[own[key] for own in pair for key in ("accuracy", "roc_auc")] for pair in pairs]
+        results += [[found[key] for found in pair for key in ("accuracy", "roc_auc")] for pair in pairs]
     ours, auc, theirs, their_auc = np.nanmean(np.array(results, float), axis=0)
     print(
         f"{evaluation}, {fold + 1} fold(s): {model} {ours:.1%} {auc:.3f}; forest {theirs:.1%} {their_auc:.3f}",

@@ -119,12 +119,12 @@ def _python_peers(model: Any) -> dict[str, Any]:
     if isinstance(model, RandomForestClassifier):
         types, plain = [("x", skl2onnx.common.data_types.FloatTensorType(shape))], {"zipmap": False}
         onnx = skl2onnx.convert_sklearn(model, initial_types=types, options=plain)
-        own = {"scikit-learn": model.set_params(n_jobs=None).predict_proba}
+        library = {"scikit-learn": model.set_params(n_jobs=None).predict_proba}
     else:
         types = [("x", onnxmltools.convert.common.data_types.FloatTensorType(shape))]
         onnx = onnxmltools.convert_xgboost(model, initial_types=types)
-        own = {"XGBoost": model.set_params(n_jobs=1).get_booster().inplace_predict}
-    return own | {"onnxruntime": session(onnx.SerializeToString())}
+        library = {"XGBoost": model.set_params(n_jobs=1).get_booster().inplace_predict}
+    return library | {"onnxruntime": session(onnx.SerializeToString())}
 
 
 def _load(bundle: Path, level: Level) -> Any:

@@ -98,8 +98,8 @@ def arm_answers(bundle, x):
     opened, found = BUNDLE.open(bundle), {}
     schema, program = opened.record.schema, opened.record.program
     rows, narrow = flatten(x, schema)[0], narrow_columns(x, schema.columns, program.type_rules)
-    for own in (own for own in staged.libraries(opened, "native") if own.emulated):
-        outputs, refused = own.runner.run(rows, narrow=narrow)
-        found[f"Arm {own.library.level}"] = np.where(refused[:, None], np.nan, outputs)
+    for arm in (each for each in staged.libraries(opened, "native") if each.emulated):
+        outputs, refused = arm.runner.run(rows, narrow=narrow)
+        found[f"Arm {arm.library.level}"] = np.where(refused[:, None], np.nan, outputs)
     assert found
     return found

@@ -61,7 +61,7 @@ def synthetic_samples(pipeline: Pipeline) -> np.ndarray:
 
 
 def typical_samples(real: np.ndarray, channels: int, count: int, reach: float) -> np.ndarray:
-    """Each value is drawn on its splits from its column's quantiles within `reach` of the median, so none is a row."""
+    """Each value is drawn on its own from its column's quantiles within `reach` of the median, so none is a row."""
     columns = real.reshape(-1, channels)[:: max(1, real.size // _RANDOM_VALUES)]
     columns = np.where(np.isfinite(columns), columns, np.nan)
     columns[0] = np.nan_to_num(columns[0])

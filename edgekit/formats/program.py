@@ -88,7 +88,7 @@ class Program:
     def limits(self, engine: Engine | None) -> list[tuple[float, ...]]:
         """Of the calibrated network inputs beyond which this engine has no answer."""
         if engine == "litert" and not self.native:
-            return [own for network in self.networks if network.tflite for own in network.tflite.limits]
+            return [ends for network in self.networks if network.tflite for ends in network.tflite.limits]
         return [slot.limits for network in self.networks for slot in network.inputs if slot.limits]
 
 

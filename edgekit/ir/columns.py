@@ -155,7 +155,7 @@ def raw_values(feature: Feature, wanted: np.ndarray) -> np.ndarray:
         elif step.operation in _LOGARITHMS:
             wanted = _LOGARITHMS[step.operation](wanted)
         elif step.operation in ("equals", "require_known", "lookup"):
-            wanted = np.array(step.constants[2 * (step.operation == "lookup") :])
+            wanted = np.array(step.constants[2:] if step.operation == "lookup" else step.constants)
         elif step.operation == "is_missing":
             wanted = np.empty(0)
     return wanted[np.abs(wanted) < 1e30]

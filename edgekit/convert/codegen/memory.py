@@ -17,7 +17,7 @@ class Buffer:
 
 def live_peak(buffers: Sequence[Buffer]) -> int:
     """No plan can be smaller."""
-    return max(sum(b.size for b in buffers if b.first <= own.first <= b.last) for own in buffers)
+    return max(sum(b.size for b in buffers if b.first <= new.first <= b.last) for new in buffers)
 
 
 def _place(order: Sequence[Buffer], ceiling: int, from_top: set[Buffer]) -> dict[Buffer, int]:

@@ -57,7 +57,7 @@ def probes(samples: np.ndarray, schema: Schema, count: int) -> Iterator[tuple[st
     yield "scaled", finished(np.where(numeric, centre + gain[:, None, None] * (first - centre), first))
 
     share = generator.uniform(0.1, 0.9, (count, 1, 1))
-    words = np.where(generator.random(first.shape) < share, second, first)
+    either = np.where(generator.random(first.shape) < share, second, first)
     with np.errstate(invalid="ignore"):
         blended = first + share * (second - first)
-    yield "mixed", finished(np.where(numeric, blended, words))
+    yield "mixed", finished(np.where(numeric, blended, either))

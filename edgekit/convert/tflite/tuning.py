@@ -42,7 +42,7 @@ def _batches(samples: Sequence[np.ndarray], blends: bool, image: bool) -> Iterat
     generator = np.random.default_rng(0)
     while True:
         first, second = generator.integers(len(samples[0]), size=(2, _BATCH))
-        share = (generator.beta(0.3, 0.3, _BATCH) * blends).astype(np.float32)
+        share = np.where(blends, generator.beta(0.3, 0.3, _BATCH), 0).astype(np.float32)
         batch = [(x[first].T * (1 - share) + x[second].T * share).T for x in samples]
         if image:
             shift = generator.integers(-1, 2, 2) * generator.integers(1 + batch[0].shape[1] // 8)

@@ -20,7 +20,7 @@ _UNSAFE = {
     *("Lambda", "TFOpLambda", "SlicingOpLambda", "TensorFlowOpLayer", "InstanceMethod", "InstanceProperty"),
     *("ClassMethod", "__lambda__", "StringLookup", "IntegerLookup", "TextVectorization"),
 }
-_OWN_MODULES = ("keras", "tf_keras", "tensorflow.keras")
+_KERAS_MODULES = ("keras", "tf_keras", "tensorflow.keras")
 _RENAMED = {"alpha": "negative_slope"}  # of LeakyReLU
 _NOT_AT_INFERENCE = ("_initializer", "_regularizer", "_constraint")
 
@@ -50,9 +50,9 @@ def unsafe_part(config: Any) -> str | None:
     """tf_keras would run a file's code without asking."""
     for part in _objects(config):
         kind, module = str(part.get("class_name", "")), str(part.get("module") or "keras")
-        own = any(module == name or module.startswith(f"{name}.") for name in _OWN_MODULES)
+        is_builtin = any(module == name or module.startswith(f"{name}.") for name in _KERAS_MODULES)
         is_function = kind[:1].islower() and not (kind == "function" and module.endswith("activations"))
-        if kind in _UNSAFE or is_function or not own:
+        if kind in _UNSAFE or is_function or not is_builtin:
             return kind
     return None
 

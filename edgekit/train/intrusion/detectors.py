@@ -186,7 +186,7 @@ def train_xgboost(data: Prepared, options: DetectorOptions) -> Detector:
 
 
 def write(output: Path, recipe: runs.Recipe, detectors: dict[str, Detector], main: str) -> dict[str, Any]:
-    """The run folder converts as `main`. With several detectors, each also has its detector under models/."""
+    """The run folder converts as `main`. With several detectors, each also has its own part under models/."""
     metrics = {"model": main} | detectors[main].metrics
     with RUN.create(output) as stage:
         if len(detectors) > 1:
