@@ -17,7 +17,8 @@ import numpy as np
 from edgekit.errors import InputError, gist
 
 BAD_BYTE = "\ufffd"  # stands where a byte could not be decoded
-_BLOCK_BYTES = 1 << 22
+_BLOCK_BYTES = 3 << 20
+_MAX_LINE_BYTES = 16 << 20
 _MAX_CELL_LINES = 200
 
 
@@ -44,7 +45,7 @@ def chunks_of(stream: io.BufferedIOBase, name: str, live: bool) -> Iterator[str]
         if end := pending.rfind("\n") + 1:
             yield pending[:end]
             pending = pending[end:]
-        elif len(pending) > 4 * _BLOCK_BYTES:
+        elif len(pending) > _MAX_LINE_BYTES:
             raise InputError(f"{name} has a line of more than 16 MB")
 
 
