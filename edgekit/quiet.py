@@ -34,6 +34,9 @@ def without_collection() -> Iterator[None]:
     try:
         yield
     finally:
+        if not gc.get_freeze_count():  # these two move them to the oldest generation, without a search
+            gc.freeze()
+            gc.unfreeze()
         if was_enabled:
             gc.enable()
 

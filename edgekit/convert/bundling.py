@@ -138,7 +138,7 @@ def _candidates(search: Search, winner: Result) -> tuple[Candidate, ...]:
 def _write_files(search: Search, contents: Contents, samples: np.ndarray, stage: Path) -> Manifest:
     source, workspace, task = search.source, search.workspace, search.source.pipeline.task
     code, program = contents.code, _program(contents, workspace, stage)
-    m2cgen, head_notes = search.heads.result()
+    m2cgen, head_notes = search.checked_heads()
     write_files(stage / "c", code.files)
     for member, head in m2cgen.items():
         write_files(stage / "m2cgen" / f"head_{member}", head.plain_files)

@@ -86,7 +86,7 @@ def check(source: Source, index: int, trees: TreeCode, optimize: str, options: O
 
 
 def m2cgen_heads(source: Source, options: Options, workspace: Workspace) -> tuple[dict[int, Code], list[str]]:
-    """Check every head. Returns the m2cgen C of each member, and notes on those that have none."""
+    """The checked m2cgen C of each member, and notes on those that have none."""
     codes, notes, forced = {}, [], options.trees == "m2cgen"
     for index, member in enumerate(source.pipeline.members):
         for trees in (op.ensemble for op in member.ops_of(ops.Trees)):
@@ -101,6 +101,10 @@ def m2cgen_heads(source: Source, options: Options, workspace: Workspace) -> tupl
             else:
                 size = f"{trees.nodes:,} nodes" + (f", which count as {nodes:,}" if nodes > trees.nodes else "")
                 notes.append(f"No m2cgen C for {size}; --max-m2cgen-nodes is {options.max_m2cgen_nodes:,}.")
-            if not forced:
-                check(source, index, "packed", "-O3", options, workspace)
     return codes, notes
+
+
+def check_packed(source: Source, options: Options, workspace: Workspace) -> None:
+    for index, member in enumerate(source.pipeline.members):
+        if member.ops_of(ops.Trees) and options.trees != "m2cgen":
+            check(source, index, "packed", "-O3", options, workspace)

@@ -17,6 +17,7 @@ from edgekit.convert.source import Source
 from edgekit.convert.tflite.converter import Converter
 from edgekit.convert.tflite.files import TfliteFiles, lowered
 from edgekit.convert.workspace import Workspace
+from edgekit.errors import EdgekitError
 from edgekit.formats.program import Program, Tflite
 from edgekit.ir import ops
 from edgekit.ir.graph import Graph
@@ -26,7 +27,10 @@ Built = tuple[Code, Program]
 
 
 class Builds:
-    """Of one source. Two are compiled at a time, while the child process converts a third."""
+    """Of one source. Two are compiled at a time, while the child process converts a third.
+
+    Their C is generated in the calling thread, since Python threads would only delay each other's compilers.
+    """
 
     def __init__(self, source: Source, stem: str, workspace: Workspace, converter: Converter) -> None:
         self.source, self._workspace, self._converter = source, workspace, converter
@@ -35,7 +39,7 @@ class Builds:
         self._started: dict[Spec, Future[Built]] = {}
         self._calibrations: list[Calibration] = []
         self._activities: dict[int, Activity] = {}
-        self._calibrating, self._observing = threading.Lock(), threading.Lock()
+        self._calibrating = threading.Lock()
 
     def calibration(self, network: int) -> Calibration:
         with self._calibrating:
@@ -43,9 +47,8 @@ class Builds:
         return self._calibrations[network]
 
     def _activity(self, network: int, body: Graph) -> Activity:
-        with self._observing:
-            if network not in self._activities:
-                self._activities[network] = Activity(body, self.calibration(network), self._workspace)
+        if network not in self._activities:
+            self._activities[network] = Activity(body, self.calibration(network), self._workspace)
         return self._activities[network]
 
     def _pipeline(self, spec: Spec, tflites: Sequence[Tflite]) -> Pipeline:
@@ -64,25 +67,32 @@ class Builds:
         ]
         return pipeline.with_networks(list(map(ops.Network, bodies)))
 
-    def _build(self, spec: Spec, tflites: Sequence[Tflite]) -> Built:
-        code = self._workspace.code(self._pipeline(spec, tflites), spec.trees)
-        program = self._workspace.build(code)
-        if spec.engine == "litert":
-            pairs = zip(program.networks, tflites, strict=True)
-            program = replace(program, networks=tuple(replace(network, tflite=tflite) for network, tflite in pairs))
-        return code, program
+    def _code(self, spec: Spec, tflites: Sequence[Tflite] = ()) -> Code:
+        return self._workspace.code(self._pipeline(spec, tflites), spec.trees)
+
+    def _compiled(self, code: Code) -> Built:
+        return code, self._workspace.build(code)
 
     def start(self, spec: Spec) -> None:
         if spec.files:
             self.files.start(spec.files)
         elif spec not in self._started:
-            self._started[spec] = self.pool.submit(self._build, spec, ())
+            try:
+                self._started[spec] = self.pool.submit(self._compiled, self._code(spec))
+            except EdgekitError as error:
+                self._started[spec] = Future()
+                self._started[spec].set_exception(error)
 
     def finish(self, spec: Spec) -> Built:
-        self.start(spec)
-        if spec.files:
-            return self._build(spec, [job.result() for job in self.files.start(spec.files)])
-        return self._started.pop(spec).result()
+        if not spec.files:
+            self.start(spec)
+            return self._started.pop(spec).result()
+        tflites = [job.result() for job in self.files.start(spec.files)]
+        code, program = self._compiled(self._code(spec, tflites))
+        if spec.engine == "litert":
+            pairs = zip(program.networks, tflites, strict=True)
+            program = replace(program, networks=tuple(replace(network, tflite=tflite) for network, tflite in pairs))
+        return code, program
 
     def close(self) -> None:
         """Work that nobody waits for any more is dropped."""

@@ -3,8 +3,10 @@
 import functools
 import logging
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from dataclasses import replace
 
+from edgekit.convert.codegen.emitter import Code
 from edgekit.convert.gate import heads
 from edgekit.convert.gate.judge import Gate, Verdict, rejection
 from edgekit.convert.options import Options
@@ -38,10 +40,21 @@ class Search:
         pruned = self._builds.source if options.prune else None
         self.gate = Gate(source, options, workspace.on_board, self.space.risky, pruned)
         self.results: dict[Spec, Result] = {}
-        for trees in source.pipeline.ensembles:
-            log.info(f"Checking {len(trees.roots)} trees against the source")
-        self.heads = self._builds.pool.submit(heads.m2cgen_heads, source, options, workspace)  # in the background
         self.references: list[Result] = []  # of the source before fine-tuning; none can win
+
+    @functools.cached_property
+    def _head_checks(self) -> tuple[Future[tuple[dict[int, Code], list[str]]], Future[None]]:
+        """With each emitter, in the background."""
+        for trees in self.source.pipeline.ensembles:
+            log.info(f"Checking {len(trees.roots)} trees against the source")
+        pool, given = self._builds.pool, (self.source, self.options, self.workspace)
+        return pool.submit(heads.m2cgen_heads, *given), pool.submit(heads.check_packed, *given)
+
+    def checked_heads(self) -> tuple[dict[int, Code], list[str]]:
+        """Raises if a head is wrong. Returns the m2cgen C of each member, and notes on those that have none."""
+        m2cgen, packed = self._head_checks
+        packed.result()
+        return m2cgen.result()
 
     def close(self) -> None:
         self._builds.close()
@@ -182,6 +195,7 @@ class Search:
         """The compilers and the child process work while the source answers the probes."""
         native, anything = self.space.native, float("inf")
         self._start_first([favourite] if favourite else native, self._bound, anything, _AHEAD["native"])
+        _ = self._head_checks
         if min(map(self._bound, rivals), default=anything) < TIE * min(map(self._bound, native), default=anything):
             self._start_first(rivals, self._bound, anything, 1)
         else:
@@ -213,7 +227,7 @@ class Search:
         tried, device = self.contenders, self.workspace.device
         if any(result.passed for result in tried):
             return
-        self.heads.result()  # a wrong head is the likelier cause, and its error says more
+        self.checked_heads()  # a wrong head is the likelier cause, and its error says more
         reasons = "".join(f"\n  {result.candidate.name}: {result.candidate.rejected}" for result in tried)
         too_large = any(result.too_large for result in tried)
         fits = f" and fits {device.name}" if too_large else ""
