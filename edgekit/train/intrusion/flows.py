@@ -82,6 +82,7 @@ def _summary(path: Path, rows: int, unlabelled: int, faults: Sequence[str]) -> s
 def read_flows(paths: Sequence[Path], numbers: Sequence[str], texts: Sequence[str], options: DetectorOptions) -> Flows:
     vocabularies: list[dict[str, int]] = [{} for _ in texts]
     spelled: dict[str, str] = {}
+    values = bytearray()  # grows in place, where a list of blocks would take the room twice
     parts = []
     notes = []
     seen = Counter[str]()
@@ -104,14 +105,16 @@ def read_flows(paths: Sequence[Path], numbers: Sequence[str], texts: Sequence[st
                 attack = (match_labels(found, options.harmless) < 0)[codes]
                 with np.errstate(over="ignore"):
                     x = np.column_stack([block.numbers.astype(np.float32), *map(_encode, cells, vocabularies)])
-                parts.append((x[usable], attack[usable], _families(labels, categories, attack, spelled)[usable]))
+                values += x[usable].tobytes()
+                parts.append((attack[usable], _families(labels, categories, attack, spelled)[usable]))
                 seen.update(text.strip() for text in pd.unique(labels[usable]))
                 rows += len(usable)
         notes.append(_summary(path, rows, unlabelled, faults))
         log.info(notes[-1])
     if not parts:
         raise InputError(f"{listing(map(str, paths))} has no rows")
-    x, y, families = (np.concatenate(column) for column in zip(*parts, strict=True))
+    y, families = (np.concatenate(column) for column in zip(*parts, strict=True))
+    x = np.frombuffer(values, np.float32).reshape(len(y), len(numbers) + len(texts))
     if y.all() or not y.any():
         raise InputError(
             f"training needs both harmless flows and attacks, and the labels are {listing(seen, 8)}; "
