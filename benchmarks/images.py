@@ -38,7 +38,7 @@ def _stock(network: Any, calibration: np.ndarray | None = None) -> bytes:
     if calibration is not None:
         converter.optimizations = [tf.lite.Optimize.DEFAULT]
         converter.representative_dataset = lambda: (
-            [x[None]] for x in calibration.reshape(-1, *network.input.shape[1:])
+            [x[None].astype(np.float32)] for x in calibration.reshape(-1, *network.input.shape[1:])
         )
     with muted():
         return converter.convert()
