@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -163,11 +163,12 @@ def follows(step: float | np.ndarray, period: float) -> bool | np.ndarray:
     return (step >= 0) & (step <= 1.5 * period)
 
 
-def keeps_pace(span: float | np.ndarray, ticks: int | np.ndarray, schema: Schema) -> np.bool_ | np.ndarray:
+def keeps_pace(span: float | np.ndarray, ticks: int | np.ndarray, schema: Schema) -> bool | np.ndarray:
     """Whether a window has the rate of training, given the time that it spans and how often its clock moved on."""
     assert schema.window and schema.period
     least = math.ceil(schema.window / (schema.rows_per_time or max(schema.window - 1, 1))) - 1
-    return (ticks >= least) & (np.abs(span / schema.period - ticks) < 0.15 * ticks + 0.3)
+    drift: Any = span / schema.period - ticks  # a plain float for each row of a stream, where NumPy would be slow
+    return (ticks >= least) & (abs(drift) < 0.15 * ticks + 0.3)
 
 
 def plain_label(label: object) -> Label:
