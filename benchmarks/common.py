@@ -93,15 +93,15 @@ def left_out(work: str, peer: str, why: object) -> None:
     print(f"{work}: {peer} does not count: {why}", file=sys.stderr)
 
 
+def printed(script: str, *arguments: object) -> float:
+    """The last number that a new process prints."""
+    command = [sys.executable, "-c", script, *map(str, arguments)]
+    done = subprocess.run(command, check=True, capture_output=True, env=os.environ | {"PYTHONDONTWRITEBYTECODE": ""})
+    return float(done.stdout.split()[-1])
+
+
 def measure(script: str, *arguments: object) -> tuple[float, float]:
     """Microseconds and peak megabytes of a new process."""
     start = time.perf_counter()
-    command = [sys.executable, "-c", script + _PEAK, *map(str, arguments)]
-    done = subprocess.run(command, check=True, capture_output=True, env=os.environ | {"PYTHONDONTWRITEBYTECODE": ""})
-    return 1e6 * (time.perf_counter() - start), int(done.stdout.split()[-1]) * 1024 / 1e6
-
-
-def printed(script: str, *arguments: object) -> float:
-    """The last number that a new process prints."""
-    done = subprocess.run([sys.executable, "-c", script, *map(str, arguments)], check=True, capture_output=True)
-    return float(done.stdout.split()[-1])
+    kilobytes = printed(script + _PEAK, *arguments)
+    return 1e6 * (time.perf_counter() - start), kilobytes * 1024 / 1e6

@@ -44,7 +44,7 @@ def splits(model):
         booster = json.loads(model.get_booster().save_raw("json"))["learner"]["gradient_booster"]
         trees = booster.get("gbtree", booster)["model"]["trees"]
         found = [zip(t["split_indices"], t["split_conditions"], t["left_children"], strict=True) for t in trees]
-        return [(f, np.float32(bar)) for splits in found for f, bar, left in splits if left >= 0]
+        return [(f, np.float32(bar)) for tree in found for f, bar, left in tree if left >= 0]
     if hasattr(model, "_predictors"):
         nodes = np.concatenate([p.nodes for stage in model._predictors for p in stage])
         return [(n["feature_idx"], n["num_threshold"]) for n in nodes if not n["is_leaf"]]
