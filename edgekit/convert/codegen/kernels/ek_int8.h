@@ -146,11 +146,11 @@ EK_INLINE void ek_multiply4(int32_t sums[4], const int8_t *x, int32_t zero, cons
 EK_SHARED void ek_int8_3x3(const int8_t *x, const int8_t *weights, int channels, int next_row, int32_t zero, int32_t *sums, int count) {
     for (const int32_t *end = sums + count; sums < end; sums += 4, x += 4, weights += 4) {
         const int8_t *in = x, *w = weights;
-        int32_t own[4] = {0};
+        int32_t four[4] = {0};
         _Pragma("GCC unroll 1") for (int row = 0; row < 3; row++, in += next_row, w += 3 * channels) {
-            EK_UNROLL for (int i = 0; i < 3; i++) ek_multiply4(own, in + i * channels, zero, w + i * channels);
+            EK_UNROLL for (int i = 0; i < 3; i++) ek_multiply4(four, in + i * channels, zero, w + i * channels);
         }
-        EK_UNROLL for (int i = 0; i < 4; i++) sums[i] = own[i];
+        EK_UNROLL for (int i = 0; i < 4; i++) sums[i] = four[i];
     }
 }
 
@@ -166,9 +166,9 @@ EK_SHARED void ek_int8_depthwise(const ek_int8_layer *l, const int8_t *x, int8_t
         } else {
             int i = 0;
             for (; i + 4 <= count; i += 4) {
-                int32_t own[4] = {0};
-                EK_EACH_TAP(w) ek_multiply4(own, in + input + i, zero, weights + tap + i);
-                EK_UNROLL for (int j = 0; j < 4; j++) sums[i + j] = own[j];
+                int32_t four[4] = {0};
+                EK_EACH_TAP(w) ek_multiply4(four, in + input + i, zero, weights + tap + i);
+                EK_UNROLL for (int j = 0; j < 4; j++) sums[i + j] = four[j];
             }
             for (; i < count; i++) {
                 sums[i] = 0;

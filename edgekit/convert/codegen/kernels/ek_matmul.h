@@ -83,8 +83,8 @@ EK_INLINE void ek_integer_tile(const ek_matrix *m, ek_weight_type type, const in
 #endif
     EK_DEPTH_LOOP for (ptrdiff_t left = (to - from + 1) >> 1; left > 0; left--, x += 2, weights += 2 * size * panel) {
         EK_EACH_COLUMN {
-            const void *own = weights + size * EK_PANEL_OF(v);
-            const ek_pairs w = type == EK_INT8 ? ek_pairs_int8(own, EK_LANE_OF(v)) : ek_pairs_int16(own, EK_LANE_OF(v));
+            const void *step = weights + size * EK_PANEL_OF(v);
+            const ek_pairs w = type == EK_INT8 ? ek_pairs_int8(step, EK_LANE_OF(v)) : ek_pairs_int16(step, EK_LANE_OF(v));
             EK_EACH_ROW sums[r][v] = ek_dot2(sums[r][v], ek_pairs_splat(x + r * stride), w);
         }
     }

@@ -98,12 +98,12 @@ EK_INLINE void ek_in_bands(const ek_matrix *matrix, ek_weight_type type, ek_inpu
         const int32_t least = band < EK_BANDS && ek_mostly_faint(x.values, x.count, faint, most) ? cut : 0;
         const ek_rows rows = ek_rounded(&m, x, ek_from_bits(peak), least, most, scratch);
         for (int column = 0; column < m.width; column += EK_BAND_TILE) {
-            const int width = ek_lesser(EK_BAND_TILE, m.width - column), own = least ? flags & ~EK_THEN_RELU : flags;
+            const int width = ek_lesser(EK_BAND_TILE, m.width - column), now = least ? flags & ~EK_THEN_RELU : flags;
             int row = 0;
             for (; EK_LANES > 1 && width == EK_BAND_TILE && row + EK_TILE_ROWS <= x.rows; row += EK_TILE_ROWS) {
-                ek_tile(&m, rows, row, EK_TILE_ROWS, column, EK_BAND_TILE, own, y);
+                ek_tile(&m, rows, row, EK_TILE_ROWS, column, EK_BAND_TILE, now, y);
             }
-            for (; row < x.rows; row++) ek_tile(&m, rows, row, 1, column, width, own, y);
+            for (; row < x.rows; row++) ek_tile(&m, rows, row, 1, column, width, now, y);
         }
         most = least;
     }

@@ -67,11 +67,11 @@ EK_INLINE void ek_recurrent(const ek_recurrent_layer *l, const float *x, float *
         ek_product(&l->input, (ek_input){block, count * depth, 0, 0, depth, count}, 0.0f, 0, 0, gates, scratch);
         for (int i = 0; i < count; i++) {
             const int step = done + i;
-            float *own = gates + (l->backwards ? count - 1 - i : i) * l->input.width;
+            float *fed = gates + (l->backwards ? count - 1 - i : i) * l->input.width;
             if (l->cell == EK_LSTM) {
-                ek_lstm_step(l, step, own, h, other, scratch);
+                ek_lstm_step(l, step, fed, h, other, scratch);
             } else {
-                ek_gru_step(l, step, own, h, other, scratch);
+                ek_gru_step(l, step, fed, h, other, scratch);
             }
             if (l->output_stride || step == l->steps - 1) {
                 memcpy(y + l->first_output + step * l->output_stride, h, (size_t)l->units * sizeof *h);

@@ -96,11 +96,11 @@ EK_INLINE void ek_byte_keys(const ek_shallow_forest *f, const float *x, int8_t *
         EK_OF_SAMPLE(keys)[i] = (int8_t)(skipped + ek_count_below(ends + f->run + skipped, f->run, value) - 128);
     }
     EK_EACH_SAMPLE {
-        const float *own = EK_OF_SAMPLE(x);
+        const float *sample = EK_OF_SAMPLE(x);
         int missing = 0;
-        for (int i = 0; i < f->inputs; i++) missing |= own[i] != own[i];
+        for (int i = 0; i < f->inputs; i++) missing |= sample[i] != sample[i];
         for (int i = f->nan_left_keys; missing && i < f->keys; i++) {
-            if (own[f->features[i]] != own[f->features[i]]) EK_OF_SAMPLE(keys)[i] = 127;
+            if (sample[f->features[i]] != sample[f->features[i]]) EK_OF_SAMPLE(keys)[i] = 127;
         }
     }
 }

@@ -54,8 +54,8 @@ EK_INLINE void ek_store_int8(int8_t *to, ek_vec x) {
 }
 EK_INLINE ek_quads ek_quads_load(const int8_t *from) { return _mm256_loadu_si256((const void *)from); }
 EK_INLINE ek_totals ek_dot4(ek_totals sums, const int8_t *x, ek_quads w) { /* one factor must be unsigned */
-    const __m256i own = _mm256_set1_epi32(ek_word_at(x));
-    return ek_dot2(sums, _mm256_maddubs_epi16(_mm256_abs_epi8(own), _mm256_sign_epi8(w, own)), _mm256_set1_epi16(1));
+    const __m256i inputs = _mm256_set1_epi32(ek_word_at(x));
+    return ek_dot2(sums, _mm256_maddubs_epi16(_mm256_abs_epi8(inputs), _mm256_sign_epi8(w, inputs)), _mm256_set1_epi16(1));
 }
 EK_INLINE ek_vec ek_totals_to_vec(ek_totals sums) { return ek_sums_to_vec(sums); }
 
@@ -77,8 +77,8 @@ EK_INLINE ek_bytes ek_bytes_select(ek_bytes mask, ek_bytes yes, ek_bytes no) {
 EK_INLINE ek_bytes ek_bytes_lookup(const int8_t *table, int count, ek_bytes index) {
     ek_bytes found = {0};
     for (int i = 0; i < count; i += 16) { /* an index outside these 16 gains the top bit, and so looks up zero */
-        const __m256i own = _mm256_adds_epu8((__m256i)(index ^ (uint8_t)i), _mm256_set1_epi8(0x70));
-        found |= (ek_bytes)_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)(table + i))), own);
+        const __m256i within = _mm256_adds_epu8((__m256i)(index ^ (uint8_t)i), _mm256_set1_epi8(0x70));
+        found |= (ek_bytes)_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)(table + i))), within);
     }
     return found;
 }

@@ -46,16 +46,16 @@ EK_INLINE ek_totals ek_less_excess(ek_totals sums, int32_t excess) { return _mm5
 EK_INLINE int32_t ek_excess(const int8_t *x, ptrdiff_t quads) {
     __m512i sums = _mm512_setzero_si512();
     for (; quads > 0; quads -= 16, x += 64) {
-        const __m512i own = _mm512_maskz_loadu_epi32((uint16_t)(quads < 16 ? (1 << quads) - 1 : 0xffff), x);
-        sums = _mm512_dpbusd_epi32(sums, _mm512_set1_epi8(-128), own);
+        const __m512i inputs = _mm512_maskz_loadu_epi32((uint16_t)(quads < 16 ? (1 << quads) - 1 : 0xffff), x);
+        sums = _mm512_dpbusd_epi32(sums, _mm512_set1_epi8(-128), inputs);
     }
     return _mm512_reduce_add_epi32(sums);
 }
 EK_INLINE ek_vec ek_totals_to_vec(ek_totals sums) { return ek_sums_to_vec(sums); }
 
 EK_INLINE int ek_count_below(const float *sorted, int count, float x) {
-    const __m512 own = count == 16 ? _mm512_loadu_ps(sorted) : _mm512_castps256_ps512(_mm256_loadu_ps(sorted));
-    return __builtin_popcount(_mm512_cmp_ps_mask(own, _mm512_set1_ps(x), _CMP_LT_OQ) & ((1u << count) - 1));
+    const __m512 bars = count == 16 ? _mm512_loadu_ps(sorted) : _mm512_castps256_ps512(_mm256_loadu_ps(sorted));
+    return __builtin_popcount(_mm512_cmp_ps_mask(bars, _mm512_set1_ps(x), _CMP_LT_OQ) & ((1u << count) - 1));
 }
 
 #define EK_BYTE_LANES 64
@@ -72,8 +72,8 @@ EK_INLINE ek_bytes ek_bytes_lookup(const int8_t *table, int count, ek_bytes inde
     ek_bytes found = {0};
     for (int i = 0; i < count; i += 128) { /* an index's top bit chooses between the two halves */
         const __m512i low = _mm512_loadu_si512(table + i), high = count > i + 64 ? _mm512_loadu_si512(table + i + 64) : low;
-        const ek_bytes own = (ek_bytes)_mm512_permutex2var_epi8(low, (__m512i)index, high);
-        found = i ? ek_bytes_select(index, own, found) : own;
+        const ek_bytes half = (ek_bytes)_mm512_permutex2var_epi8(low, (__m512i)index, high);
+        found = i ? ek_bytes_select(index, half, found) : half;
     }
     return found;
 }

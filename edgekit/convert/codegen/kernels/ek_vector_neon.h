@@ -102,11 +102,11 @@ EK_INLINE void ek_store_int8(int8_t *to, ek_vec x) {
 }
 EK_INLINE ek_quads ek_quads_load(const int8_t *from) { return vld1q_s8(from); }
 EK_INLINE ek_totals ek_dot4(ek_totals sums, const int8_t *x, ek_quads w) {
-    const int8x16_t own = vreinterpretq_s8_s32(vdupq_n_s32(ek_word_at(x)));
+    const int8x16_t inputs = vreinterpretq_s8_s32(vdupq_n_s32(ek_word_at(x)));
 #ifdef __ARM_FEATURE_DOTPROD
-    return vdotq_s32(sums, w, own);
+    return vdotq_s32(sums, w, inputs);
 #else /* no factor is -128, so two products fit 16 bits */
-    const int16x8_t low = vmull_s8(vget_low_s8(w), vget_low_s8(own)), high = vmull_s8(vget_high_s8(w), vget_high_s8(own));
+    const int16x8_t low = vmull_s8(vget_low_s8(w), vget_low_s8(inputs)), high = vmull_s8(vget_high_s8(w), vget_high_s8(inputs));
     return vpadalq_s16(sums, vcombine_s16(vpadd_s16(vget_low_s16(low), vget_high_s16(low)), vpadd_s16(vget_low_s16(high), vget_high_s16(high))));
 #endif
 }
