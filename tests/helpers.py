@@ -24,10 +24,12 @@ def lowered(*models, preprocess=None, head=None):
     return fuse_networks(lowering.lower(lowering.chains(models, preprocess, head))[0])
 
 
-def emitted(pipeline, scheme="float32", trees="packed", board=None):
+def emitted(pipeline, scheme="float32", trees="packed", target=None):
+    on_board, on_arm = bool(target and target.microcontroller), bool(target and target.is_arm_computer)
     if scheme != "float32":
-        pipeline = pipeline.with_networks([Network(dynamic(op.body, Scheme(scheme), {})) for op in pipeline.networks])
-    return emit(schedule(fold_scalers(pipeline, bool(board)), trees, board))
+        bodies = [dynamic(op.body, Scheme(scheme), {}, on_arm) for op in pipeline.networks]
+        pipeline = pipeline.with_networks(list(map(Network, bodies)))
+    return emit(schedule(fold_scalers(pipeline, on_board), trees, target))
 
 
 def compiled(workspace, *models, scheme="float32", emitter="packed", levels=(), optimize="-O3", **parts):

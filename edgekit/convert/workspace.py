@@ -41,12 +41,11 @@ class Workspace:
     def __init__(self, folder: Path, device: str = "host") -> None:
         self.folder, self.compiler, self.device = folder, Compiler(folder), load_device(device)
         self.levels = levels_for(self.device)
-        self.on_board = self.levels[0].microcontroller
+        self.on_board, self.on_arm = self.levels[0].microcontroller, self.levels[0].is_arm_computer
         self._answers: dict[tuple[Tflite, bytes], list[np.ndarray]] = {}
 
     def code(self, pipeline: Pipeline, trees: TreeCode = "packed") -> Code:
-        board = self.levels[0] if self.on_board else None
-        return emit(schedule(fold_scalers(pipeline, self.on_board), trees, board))
+        return emit(schedule(fold_scalers(pipeline, self.on_board), trees, self.levels[0]))
 
     def build(self, code: Code, levels: Sequence[Level] = (), optimize: str = "-O3") -> Program:
         """By default, for this machine's best level alone."""

@@ -19,6 +19,10 @@ class Level:
     microcontroller: bool = False
     has_fpu: bool = True
 
+    @property
+    def is_arm_computer(self) -> bool:
+        return self.platform.endswith(("-aarch64", "-arm"))
+
 
 def _x86(name: str, triple: str) -> tuple[Level, ...]:
     cpu = "x86_64+avx2+fma+popcnt"

@@ -68,7 +68,7 @@ class Weights:
 
     values: np.ndarray
     scales: np.ndarray | None = None
-    input_bits: Literal[8, 16] = 16  # that float inputs are rounded to, sample by sample, to meet integer weights
+    input_bits: Literal[7, 8, 16] = 16  # that float inputs are rounded to, sample by sample, to meet integer weights
 
     @property
     def outputs(self) -> int:

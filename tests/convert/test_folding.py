@@ -44,7 +44,7 @@ def test_folded_steps_answer_and_refuse_as_the_source_does(workspace, rng, chain
     x = rng.integers(40, size=(300, 1)) / 4
     source = make_pipeline(*CHAINS[chain]()).fit(x, rng.normal(size=300))
     pipeline = lowered(source)
-    code = emitted(pipeline, board=board)
+    code = emitted(pipeline, target=board)
     assert "log1p" not in code.files["model.c"] and (not board or "v0 / " not in code.files["model.c"])
     runner = workspace.open(pipeline, workspace.build(code), "native").runner
     for dtype in (np.float64,) if board else (np.float64, np.float32):

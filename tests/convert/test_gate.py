@@ -133,3 +133,4 @@ def test_the_smaller_candidate_wins_within_ten_percent_of_the_cheapest_whatever_
 
     trials = [trial("fast", 10, 90), trial("close", 10.9, 50), trial("tiny", 11.5, 10), trial("wrong", 1, 1, "no")]
     assert [select(trials, objective).candidate.precision for objective in ("latency", "size")] == ["close", "tiny"]
+    assert select([trial("fast", 10, 52), trial("close", 10.9, 50)], "latency").candidate.precision == "fast"

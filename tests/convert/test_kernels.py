@@ -19,13 +19,15 @@ from edgekit.convert.workspace import host_levels
 from edgekit.device_profiles.targets import levels_of
 from edgekit.edge_runtime.runner import Runner
 from edgekit.importers.keras import keras2
+from edgekit.inputs.schema import split
 from edgekit.ir import activations
 from edgekit.ir.tensor import Weights
 from edgekit.toolchain.arm_library import ArmLibrary
 from edgekit.toolchain.compiler import write_files
 from tests.helpers import compiled, emitted, lowered, relative_error, shaken
 
-TOLERANCE = {"float32": 1e-5, "w16a16": 2e-3, "w8a16": 3e-2, "w8a8": 5e-2}
+TOLERANCE = {"float32": 1e-5, "w16a16": 2e-3, "w8a16": 3e-2, "w8a8": 5e-2, "w7a7": 8e-2}
+ARM_LEVELS = [*levels_of("linux-aarch64"), *levels_of("linux-arm")]
 
 
 def branches(keras, shape, *layers):
@@ -102,13 +104,62 @@ def assert_close(model, source, x, tolerance):
 
 @pytest.mark.parametrize(
     ("build", "scheme"),
-    [(plumbing, "float32"), *((build, p) for build in (convolutions, recurrences) for p in TOLERANCE)],
+    [(plumbing, "float32"), *((build, p) for build in (convolutions, recurrences) for p in TOLERANCE if p != "w7a7")],
 )
 def test_layers_match_keras_on_every_cpu_level(workspace, keras, rng, build, scheme):
     source = shaken(build(keras), rng)
     x = rng.normal(size=(20, *source.input_shape[1:])).astype(np.float32)
     for level in host_levels():
         assert_close(compiled(workspace, source, scheme=scheme, levels=[level]), source, x, TOLERANCE[scheme])
+
+
+def runner_on(workspace, code, level):
+    """For a level of this machine, or an emulated one."""
+    program, pipeline = workspace.build(code, [level]), code.schedule.pipeline
+    path, sizes = workspace.folder / program.libraries[0].path, (pipeline.schema.size, pipeline.task.size)
+    is_emulated = level not in host_levels()
+    library = ArmLibrary(path.read_bytes(), level, program.context_bytes, *sizes, 0) if is_emulated else CDLL(path)
+    return Runner(program, "native", library, level.name, workspace.read, pipeline.task.size)
+
+
+def deep_products(keras):
+    """Whole runs and each kind of remainder, in tiles and in single rows."""
+    k = keras.layers
+    return branches(
+        keras,
+        (7, 45),
+        k.Dense(37),
+        k.Conv1D(21, 3, activation="relu"),
+        k.Conv1D(35, 12, padding="same"),
+        k.LSTM(26),
+        k.GRU(33, return_sequences=True),
+        k.GRU(25, reset_after=False, recurrent_activation="hard_sigmoid"),
+        lambda x: k.Conv2D(9, 2, padding="same")(k.Reshape((7, 5, 9))(x)),
+        lambda x: k.Dense(70)(k.Flatten()(x)),
+    )
+
+
+@pytest.mark.parametrize("scheme", ["float32", "w8a8", "w7a7"])
+def test_the_layout_for_arm_matches_keras_on_arm_and_on_this_machine(workspace, keras, rng, scheme):
+    source = shaken(deep_products(keras), rng)
+    x = rng.normal(size=(4, 7, 45)).astype(np.float32)
+    code = emitted(lowered(source), scheme, target=ARM_LEVELS[0])
+    for level in [host_levels()[0], *ARM_LEVELS[:3]]:
+        found, refused = runner_on(workspace, code, level).run(x.reshape(len(x), -1))
+        pairs = zip(split(found, code.schedule.pipeline.task.shapes), source(x), strict=True)
+        assert not refused.any() and max(relative_error(*pair) for pair in pairs) < TOLERANCE[scheme], level
+
+
+@pytest.mark.parametrize(("scheme", "weight", "value"), [("w8a8", 127, 127), ("w7a7", 63, 64)])
+def test_products_of_bytes_are_exact_at_their_extremes_on_arm(workspace, keras, rng, scheme, weight, value):
+    source = keras.Sequential([keras.Input((5, 70)), keras.layers.Dense(36, use_bias=False)])
+    kernel, x = rng.choice([-weight, weight], (70, 36)), rng.choice([-value, value], (4, 5, 70))
+    kernel[:, :2], x[0], x[1] = [weight, -weight], value, -value
+    source.set_weights([kernel])
+    code = emitted(lowered(source), scheme, target=ARM_LEVELS[0])
+    for level in ARM_LEVELS[:3]:
+        found, _ = runner_on(workspace, code, level).run(x.reshape(4, -1).astype(np.float32))
+        np.testing.assert_array_equal(found, (x @ kernel).reshape(4, -1), str(level))
 
 
 def test_activations_match_far_into_their_tails(workspace, keras):
@@ -188,7 +239,7 @@ def test_a_value_that_is_not_finite_gets_no_answer(workspace, keras, scheme):
             model(np.array([0.0] * 8 + [bad]))
 
 
-@pytest.mark.parametrize("scheme", ["w16a16", "w8a16", "w8a8"])
+@pytest.mark.parametrize("scheme", ["w16a16", "w8a16", "w8a8", "w7a7"])
 def test_an_outlier_erases_no_other_value_of_its_window(workspace, keras, rng, scheme):
     """The layers have no weight on the glitching column, so the source does not mind it at all."""
     k = keras.layers
@@ -214,15 +265,8 @@ def test_an_overflow_inside_a_network_is_refused_on_every_cpu(workspace, keras, 
     x = np.zeros((3, 2, 8), np.float32)
     x[1, 0, 3], x[2, 1, 4] = 200, 88.5
     code = emitted(lowered(source), scheme)
-    for level in dict.fromkeys([*host_levels(), *levels_of("linux-aarch64"), *levels_of("linux-arm")]):
-        program = workspace.build(code, [level])
-        path = workspace.folder / program.libraries[0].path
-        library = (
-            CDLL(path)
-            if level in host_levels()
-            else ArmLibrary(path.read_bytes(), level, program.context_bytes, 16, 6, 0)
-        )
-        refused = Runner(program, "native", library, level.name, workspace.read, 6).run(x.reshape(3, -1))[1]
+    for level in dict.fromkeys([*host_levels(), *ARM_LEVELS]):
+        refused = runner_on(workspace, code, level).run(x.reshape(3, -1))[1]
         assert refused.tolist() == [False, True, False], level
 
 
@@ -264,9 +308,8 @@ int main(void) {
 def example(keras, rng, kind):
     """A source, its scheme, inputs and flat outputs."""
     if kind in TOLERANCE:
-        source = shaken(
-            {"w8a16": convolutions, "w8a8": convolutions, "w16a16": recurrences, "float32": plumbing}[kind](keras), rng
-        )
+        build = {"w7a7": deep_products, "w16a16": recurrences, "float32": plumbing}.get(kind, convolutions)
+        source = shaken(build(keras), rng)
         x = rng.normal(size=(3, *source.input_shape[1:])).astype(np.float32)
         return source, kind, x, np.hstack([np.reshape(y, (len(x), -1)) for y in source(x)])
     x = np.where(rng.random((900, 40)) < 0.1, np.nan, rng.normal(size=(900, 40))).astype(np.float32)
@@ -304,7 +347,7 @@ def test_layers_share_the_context_under_link_time_optimization_and_strict_aliasi
 @kinds
 def test_neon_kernels_match_the_source_and_dot_products_change_no_bit(keras, rng, tmp_path, kind):
     case, launcher, found = example(keras, rng, kind), ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"], set()
-    for level in levels_of("linux-aarch64")[kind not in ("w8a16", "w8a8") :]:
+    for level in levels_of("linux-aarch64")[kind not in ("w8a16", "w8a8", "w7a7") :]:
         compiler = [sys.executable, "-m", "ziglang", "cc", "-target", level.triple, f"-mcpu={level.cpu}", "-O2", "-g0"]
         found.add(run_as_program(*case, tmp_path, compiler, launcher))
     assert len(found) == 1

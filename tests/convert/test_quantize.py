@@ -24,7 +24,7 @@ def quantized(workspace, source, x, scheme=Scheme.INTEGER, care=Care.PLAIN):
 
 
 def answers(workspace, pipeline, x, board=None):
-    return workspace.open(pipeline, workspace.build(emitted(pipeline, board=board)), "native")(x)
+    return workspace.open(pipeline, workspace.build(emitted(pipeline, target=board)), "native")(x)
 
 
 def float_layers(pipeline):

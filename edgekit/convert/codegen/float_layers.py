@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from edgekit.convert.codegen.schedule import Fields, Struct, Table
 from edgekit.convert.codegen.scheduler import Scheduler, round_up
 from edgekit.ir import ops
 from edgekit.ir.ops import Node
-from edgekit.ir.tensor import Tensor
+from edgekit.ir.tensor import Tensor, Weights
 
 _BLOCK_STEPS = 32  # of a recurrent layer, whose gates are held at once
 _SPARE = 16  # of ek_product's scratch
@@ -30,7 +31,7 @@ def _conv_over_rows(s: Scheduler, x: Tensor, y: Tensor, op: ops.Conv) -> None:
     taps, stride, before = window.size[1], window.stride[1], window.before[1]
     after = max((y.rows - 1) * stride + taps - before - x.rows, 0)
     fields: Fields = {
-        "matrix": matrix(s, y.name, op.kernel, op.bias),
+        "matrix": matrix(s, y.name, op.kernel, op.bias, plain_rows=not (before or after) and stride * x.width >= 4),
         "inputs": x.size,
         "stride": stride * x.width,
         "before": before * x.width,
@@ -71,6 +72,16 @@ def _conv(s: Scheduler, node: Node, op: ops.Conv) -> None:
         _conv_over_rows(s, x, y, op)
 
 
+def _is_bounded(op: ops.Recurrent) -> bool:
+    return op.activation in _BOUNDED and op.gate in _GATES
+
+
+def _from_state(s: Scheduler, name: str, op: ops.Recurrent, weights: Weights, bias: np.ndarray | None) -> Fields:
+    if weights.scales is not None and _is_bounded(op):
+        weights = replace(weights, scales=weights.scales / matrices.input_limit(weights))
+    return matrix(s, name, weights, bias)
+
+
 def _recurrent_matrices(s: Scheduler, name: str, op: ops.Recurrent, padded: int) -> Fields:
     order = (0, 1, 3, 2) if op.cell == "lstm" else (0, 1, 2)
     kernel, recurrent = (matrices.weights_in_order(weights, order, padded) for weights in (op.kernel, op.recurrent))
@@ -79,17 +90,20 @@ def _recurrent_matrices(s: Scheduler, name: str, op: ops.Recurrent, padded: int)
     if op.cell != "lstm":
         gates, candidate = slice(2 * padded), slice(2 * padded, None)
         bias[gates] += state_bias[gates]  # the candidate's share passes through the reset gate
-        fields["candidate"] = matrix(s, f"{name}_candidate", recurrent.columns(candidate), state_bias[candidate])
+        fields["candidate"] = _from_state(
+            s, f"{name}_candidate", op, recurrent.columns(candidate), state_bias[candidate]
+        )
         recurrent = recurrent.columns(gates)
     fields["input"] = matrix(s, f"{name}_input", kernel, bias)
-    fields["recurrent"] = matrix(s, f"{name}_recurrent", recurrent, None)
+    fields["recurrent"] = _from_state(s, f"{name}_recurrent", op, recurrent, None)
     return fields
 
 
 def _recurrent(s: Scheduler, node: Node, op: ops.Recurrent) -> None:
     (x,), y = node.inputs, node.output
-    padded, block = round_up(y.width, s.lanes), min(x.rows, s.tile_rows if s.microcontroller else _BLOCK_STEPS)
-    quick = {"sigmoid": "gate"} if op.recurrent.scales is None else {"sigmoid": "fast_gate", "tanh": "fast_tanh"}
+    padded, block = round_up(y.width, s.gate_lanes), min(x.rows, s.tile_rows if s.microcontroller else _BLOCK_STEPS)
+    accuracy = "" if op.recurrent.scales is None else "fast_" if op.recurrent.input_bits == 16 else "rough_"
+    quick = {"sigmoid": f"{accuracy}gate", "tanh": f"{accuracy}tanh"}
     fields: Fields = {
         "cell": f"EK_{op.cell.upper()}",
         "steps": x.rows,
@@ -99,7 +113,7 @@ def _recurrent(s: Scheduler, node: Node, op: ops.Recurrent) -> None:
         **_recurrent_matrices(s, y.name, op, padded),
         "activation": f"EK_{quick.get(op.activation, op.activation).upper()}",
         "gate": f"EK_{quick.get(op.gate, op.gate).upper()}",
-        "bound": float(op.activation in _BOUNDED and op.gate in _GATES),
+        "bounded": _is_bounded(op),
         "clip": float(op.clip),
         "backwards": op.backwards,
         **matrices.output_steps(y, op.realign),

@@ -10,14 +10,14 @@ from edgekit.ir.ops import Window
 from edgekit.ir.tensor import Tensor, Weights
 
 SUM_LIMIT = 2**31 - 1
-_INPUT_LIMITS = {8: 127, 16: 127 * 256 + 127}  # the wider is two signed bytes, as Arm's dot products take it
+_INPUT_LIMITS = {7: 64, 8: 127, 16: 127 * 256 + 127}  # the wider is two signed bytes, as Arm's dot products take it
 
 
 def weight_type(weights: Weights) -> str:
     """An ek_weight_type, in lower case."""
     if weights.scales is None:
         return "float32"
-    return "w8a8" if weights.input_bits == 8 else weights.values.dtype.name
+    return "w8a8" if weights.input_bits < 16 else weights.values.dtype.name
 
 
 def input_limit(weights: Weights) -> int:
@@ -37,16 +37,25 @@ def packed(s: Scheduler, weights: Weights) -> np.ndarray:
     return panels.reshape(-1, 2, 2).transpose(0, 2, 1) if s.microcontroller and values.dtype == np.int8 else panels
 
 
-def matrix(s: Scheduler, name: str, weights: Weights, bias: np.ndarray | None) -> Fields:
-    """Of an ek_matrix on float rows."""
+def _crossed_sums(weights: Weights) -> np.ndarray:
+    """As ek_byte_runs explains them."""
+    values = weights.values.reshape(-1, weights.outputs)[: weights.depth // 16 * 16].astype(np.int32)
+    quads = values.reshape(-1, 2, 4, weights.outputs)
+    return (quads[:, 0] * quads[:, 1]).sum(axis=(0, 1), dtype=np.int32)
+
+
+def matrix(s: Scheduler, name: str, weights: Weights, bias: np.ndarray | None, plain_rows: bool = True) -> Fields:
+    """Of an ek_matrix on float rows. `plain_rows` have no padding, and start at least 4 values apart."""
     width = weights.outputs
 
-    def per_output(part: str, values: np.ndarray) -> Table:
-        return Table(f"{name}_{part}", np.pad(values, (0, round_up(width, s.lanes) - width)).astype(np.float32))
+    def per_output(part: str, values: np.ndarray, dtype: str = "float32") -> Table:
+        return Table(f"{name}_{part}", np.pad(values, (0, round_up(width, s.lanes) - width)).astype(dtype))
 
     fields: Fields = {"type": f"EK_{weight_type(weights).upper()}", "depth": weights.depth, "width": width}
     if weights.scales is not None:
         fields |= {"scale": per_output("scale", weights.scales), "limit": float(input_limit(weights))}
+    if weights.input_bits == 7 and plain_rows:
+        fields["crossed"] = per_output("crossed", _crossed_sums(weights), "int32")
     fields["weights"] = Table(f"{name}_weights", packed(s, weights))
     return fields if bias is None else fields | {"bias": per_output("bias", bias)}
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from edgekit.convert.codegen.memory import Buffer
 from edgekit.convert.codegen.schedule import Argument, Call, Operation, Pointer, Statement, Table
+from edgekit.device_profiles.targets import Level
 from edgekit.ir.tensor import Tensor
 
 
@@ -12,11 +13,13 @@ def round_up(count: int, multiple: int) -> int:
 
 
 class Scheduler:
-    def __init__(self, microcontroller: bool) -> None:
-        self.microcontroller = microcontroller
+    def __init__(self, target: Level | None) -> None:
+        self.microcontroller = microcontroller = bool(target and target.microcontroller)
         # The most of any instruction set that the layout is for.
         self.lanes = 1 if microcontroller else 16
         self.tile_rows = 2 if microcontroller else 4
+        # Any CPU can run gates of any width, but whole vectors are faster and padding is work.
+        self.gate_lanes = 4 if target and target.is_arm_computer else self.lanes
         self.operations: list[Operation] = []
         self.step = 0
         self.headers = {"ek_pipeline.h"}

@@ -122,9 +122,12 @@ def _member(s: Scheduler, pipeline: Pipeline, graph: Graph, code: TreeCode) -> N
             _prepare(s, graph, node, node.output)
 
 
-def schedule(pipeline: Pipeline, trees: TreeCode = "packed", board: Level | None = None) -> Schedule:
-    """Each member casts its vote as soon as it has run, so that the others may be skipped."""
-    s, members = Scheduler(microcontroller=board is not None), pipeline.members
+def schedule(pipeline: Pipeline, trees: TreeCode = "packed", target: Level | None = None) -> Schedule:
+    """The layout suits the `target`, and by default x86. Any computer can run it.
+
+    Each member casts its vote as soon as it has run, so that the others may be skipped.
+    """
+    s, members = Scheduler(target), pipeline.members
     for index, member in enumerate(members):
         _member(s, pipeline, member, trees)
         if len(members) > 1:
@@ -143,6 +146,7 @@ def schedule(pipeline: Pipeline, trees: TreeCode = "packed", board: Level | None
         return Slot(offsets[place], x.shape, limits=x.limits)
 
     networks = tuple(Network(tuple(map(slot, op.inputs)), tuple(map(slot, op.outputs))) for op in pipeline.networks)
+    board = target if s.microcontroller else None
     return Schedule(
         pipeline, board, s.operations, s.headers, {buffer: offsets[buffer] for buffer in s.buffers}, networks
     )

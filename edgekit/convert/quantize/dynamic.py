@@ -21,7 +21,7 @@ _DEEP = 24  # with fewer inputs, rounding them to 8 bits gains little and costs 
 Rounding = Callable[[Weights, np.ndarray | None], tuple[Weights, np.ndarray | None]]  # of a kernel and its bias
 
 
-def schemes_by_matrix(graph: Graph, scheme: Scheme | None) -> dict[Weights, Scheme | None]:
+def schemes_by_matrix(graph: Graph, scheme: Scheme | None, on_arm: bool) -> dict[Weights, Scheme | None]:
     """None is float32."""
     matrices = [weights for node in graph.nodes for weights in ops.weights_of(node.op)]
     shallow = min(_SHALLOW, max((weights.depth for weights in matrices), default=0))
@@ -29,7 +29,9 @@ def schemes_by_matrix(graph: Graph, scheme: Scheme | None) -> dict[Weights, Sche
     def scheme_of(weights: Weights) -> Scheme | None:
         if weights.depth < shallow or weights.values.ndim == 3:  # the depthwise kernel takes floats
             return None
-        return Scheme.W8A16 if scheme is Scheme.W8A8 and weights.depth < _DEEP else scheme
+        if scheme and scheme.input_bits < 16 and weights.depth < _DEEP:
+            return None if on_arm else Scheme.W8A16  # Arm is no faster in 16 bits than in float
+        return scheme
 
     return {weights: scheme_of(weights) for weights in matrices}
 
@@ -41,9 +43,9 @@ def rounded(
     peaks, dtype = gptq.peaks_of(weights.values), np.dtype(f"i{scheme.weight_bytes}")
     totals = np.abs(weights.values.reshape(-1, weights.outputs)).sum(axis=0)
     spread = max((totals / np.where(peaks > 0, peaks, 1)).max(), 1)
-    levels = min(np.iinfo(dtype).max, int(math.sqrt(SUM_LIMIT / spread)))
+    levels = min(scheme.largest_weight, int(math.sqrt(SUM_LIMIT / spread)))
     steps, bias = gptq.round_kernel(weights.values, peaks / levels, levels, bias, seen)
-    return Weights(steps.astype(dtype), peaks / levels, 8 if scheme is Scheme.W8A8 else 16), bias
+    return Weights(steps.astype(dtype), peaks / levels, scheme.input_bits), bias
 
 
 def with_rounded(op: Op, rounding: Rounding) -> Op:
@@ -57,9 +59,9 @@ def with_rounded(op: Op, rounding: Rounding) -> Op:
     return op
 
 
-def dynamic(graph: Graph, scheme: Scheme, patches: Patches) -> Graph:
+def dynamic(graph: Graph, scheme: Scheme, patches: Patches, on_arm: bool = False) -> Graph:
     """Kernels that have `patches` get GPTQ rounding. Those that are integers already stay as they are."""
-    schemes = schemes_by_matrix(graph, scheme)
+    schemes = schemes_by_matrix(graph, scheme, on_arm)
 
     def rounding(weights: Weights, bias: np.ndarray | None) -> tuple[Weights, np.ndarray | None]:
         chosen = schemes[weights] if weights.scales is None else None

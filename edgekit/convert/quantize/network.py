@@ -26,7 +26,7 @@ class Care(enum.IntEnum):
 def quantize(graph: Graph, scheme: Scheme, care: Care, observe: Callable[[], Activity], workspace: Workspace) -> Graph:
     """`observe` gives the graph's activity, and is called only if that is needed."""
     if scheme is not Scheme.INTEGER:
-        return dynamic(graph, scheme, observe().patches() if care else {})
+        return dynamic(graph, scheme, observe().patches() if care else {}, workspace.on_arm)
     activity = observe()
     of_inputs = dict(zip(graph.inputs, activity.calibration.limits, strict=True))
     if care:

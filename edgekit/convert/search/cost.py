@@ -1,23 +1,19 @@
 """What one sample costs on a computer's core, in modelled cycles.
 
 Candidates are ranked by this and not by a clock, so that the same one wins on every run and for the core that will
-run it. The AVX2 rates are fitted to timings on a Zen 3, the AVX-512 ones to a Zen 5, and Arm's to counts under
-emulation.
+run it.
 """
 
 import math
-import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from edgekit.convert.codegen.scheduler import round_up
 from edgekit.convert.quantize.dynamic import schemes_by_matrix
 from edgekit.convert.quantize.schemes import Scheme
+from edgekit.convert.search.rates import Rates, rates_of
 from edgekit.convert.search.spec import Spec
 from edgekit.convert.tflite.forms import Form, Remedy
-from edgekit.convert.workspace import host_levels
-from edgekit.device_profiles.devices import levels_for
 from edgekit.formats import tflite_file
 from edgekit.formats.bundle import Device
 from edgekit.formats.program import Program, Tflite
@@ -27,49 +23,13 @@ from edgekit.ir.ops import Node
 from edgekit.ir.pipeline import Pipeline
 from edgekit.ir.tensor import Weights
 
-
-@dataclass(frozen=True)
-class Rates:
-    """Multiply-adds a cycle, by the type of the weights."""
-
-    peak: float  # of float32
-    tiles: dict[Scheme | None, float]  # native, where rows share the weights
-    rows: dict[Scheme | None, float]  # native, one row at a time
-    litert: dict[str, float]
-    value: float  # cycles for one activation, or one value that another layer writes
-
-
-def _rates(peak: float, tiles: Sequence[float], rows: Sequence[float], litert: Sequence[float], value: float) -> Rates:
-    by_tile, by_row = (
-        dict(zip((None, Scheme.W16A16, Scheme.W8A16, Scheme.W8A8), rates, strict=True)) for rates in (tiles, rows)
-    )
-    return Rates(peak, by_tile, by_row, dict(zip(("float32", "dynamic", "int8"), litert, strict=True)), value)
-
-
-_RATES = {
-    "avx512": _rates(32, (30, 56, 56, 100), (24, 56, 48, 96), (30, 80, 100), 0.5),
-    "avx2": _rates(16, (15, 23, 23, 19), (12, 32, 24, 24), (14, 16, 13), 1.2),
-    "dotprod": _rates(8, (7, 7, 9, 15), (5, 6, 7, 13), (6, 16, 16), 2),
-    "neon": _rates(4, (3.8, 4, 4, 4.2), (3, 3.2, 3, 3.4), (3.4, 5, 5), 4),
-    "plain": _rates(2, (1.5, 1, 1, 1), (1.2, 1, 1, 1), (3, 3, 3), 8),
-}
 FILE_BYTES = {"float32": 4, "float16": 2, "dynamic": 1, "int8": 1, "int16": 1}  # of a weight
 _STEP_OPERATORS = 8  # that LiteRT runs for one step of a recurrent layer, at least
 _CACHE_BYTES, _BYTES_A_CYCLE = 24_576, 48  # weights beyond the first cache come this fast, each time they are used
 _NATIVE_CALL, _LITERT_CALL, _LITERT_OPERATOR = 4000, 12_000, 200  # cycles, from Python
 _REFERENCE_RATE, _REFERENCE_VALUE = 0.7, 15  # of LiteRT's plain kernels, which also run int16 and a fused LSTM in int8
-_PANEL = 16  # both engines compute outputs in whole vectors
+_PANEL = 16  # LiteRT computes outputs in whole vectors
 _TREE = 25  # cycles
-_WITH_DOT_PRODUCT = re.compile(r"(?i)a(5[15]|7[5-9]|7\d\d)|apple|neoverse")
-
-
-def _rates_of(device: Device) -> Rates:
-    if not device.mhz:
-        level = host_levels()[0]
-        return _RATES.get("dotprod" if level.platform == "darwin-aarch64" else level.name, _RATES["plain"])
-    names = [level.name for level in levels_for(device)]
-    name = "avx2" if "avx2" in names else "dotprod" if _WITH_DOT_PRODUCT.search(device.core) else "neon"
-    return _RATES[name if name in names else "neon"]
 
 
 def _fetching(weight_bytes: float) -> float:
@@ -77,8 +37,9 @@ def _fetching(weight_bytes: float) -> float:
 
 
 def _product(rates: Rates, scheme: Scheme | None, rows: int, depth: int, width: int) -> float:
-    weights, rate = depth * round_up(width, _PANEL), (rates.tiles if rows > 1 else rates.rows)[scheme]
-    return rows * weights / rate + _fetching(weights * (scheme.weight_bytes if scheme else 4))
+    weights, rate = depth * round_up(width, rates.lanes), (rates.tiles if rows > 1 else rates.rows)[scheme]
+    rescaling = rows * width * rates.rescaling if scheme else 0
+    return rows * weights / rate + rescaling + _fetching(weights * (scheme.weight_bytes if scheme else 4))
 
 
 def _conv(node: Node, op: ops.Conv, scheme: Scheme | None, rates: Rates) -> float:
@@ -89,6 +50,8 @@ def _conv(node: Node, op: ops.Conv, scheme: Scheme | None, rates: Rates) -> floa
         return _product(rates, Scheme.W8A16, y.rows, depth, y.width) + 8 * y.size * rates.value
     if op.window and len(x.shape) == 3:
         return _product(rates, scheme, y.rows, depth, y.width) + y.rows * depth * rates.value
+    if scheme is Scheme.W7A7 and op.window and any(op.window.before):  # padded rows gain nothing from it
+        scheme = Scheme.W8A8
     return _product(rates, scheme, y.rows, min(depth, x.size), y.width)  # padding is skipped
 
 
@@ -96,13 +59,13 @@ def _recurrent(node: Node, op: ops.Recurrent, schemes: dict[Weights, Scheme | No
     steps, units = node.inputs[0].rows, node.output.width
     if node.output.quantization:
         return steps * ((op.kernel.values.size + op.recurrent.values.size) / rates.rows[Scheme.W8A16] + 300 * units)
-    gates = op.kernel.outputs // units * round_up(units, _PANEL)
+    gates = op.kernel.outputs // units * round_up(units, rates.lanes)
     step = _product(rates, schemes[op.recurrent], 1, units, gates) + (gates + units) * rates.value
     return _product(rates, schemes[op.kernel], steps, op.kernel.depth, gates) + steps * step
 
 
 def _native(graph: Graph, scheme: Scheme | None, rates: Rates) -> float:
-    schemes, cycles = schemes_by_matrix(graph, scheme), 0.0
+    schemes, cycles = schemes_by_matrix(graph, scheme, rates.is_arm), 0.0
     for node in graph.nodes:
         if isinstance(node.op, ops.Recurrent):
             cycles += _recurrent(node, node.op, schemes, rates)
@@ -140,7 +103,7 @@ def _operator(model: Any, graph: Any, operator: Any, reference: bool, rates: Rat
 
 def of_file(tflite: Tflite, content: bytes, steps: int, device: Device) -> float:
     """`steps` is how often a loop is taken to run."""
-    model, rates = tflite_file.parse(content), _rates_of(device)
+    model, rates = tflite_file.parse(content), rates_of(device)
     return sum(
         (steps if index else 1) * _operator(model, graph, operator, tflite.reference, rates)
         for index, graph in enumerate(model.subgraphs)
@@ -183,7 +146,7 @@ def _least_on_litert(network: ops.Network | ops.External, form: Form, rates: Rat
 
 def least_cycles(pipeline: Pipeline, spec: Spec, device: Device) -> float:
     """Before it is built: the cost of a native form, and one that a .tflite file cannot get below."""
-    rates = _rates_of(device)
+    rates = rates_of(device)
     if spec.engine == "litert":
         networks = sum(_least_on_litert(*pair, rates) for pair in zip(pipeline.networks, spec.files, strict=True))
     else:
@@ -197,10 +160,10 @@ def of_program(pipeline: Pipeline, spec: Spec, program: Program, read: Callable[
     files = [network.tflite for network in program.networks if network.tflite]
     pairs = zip(files, pipeline.networks, strict=True)
     networks = sum(_LITERT_CALL + of_file(file, read(file.path), steps_of(network), device) for file, network in pairs)
-    return _around_networks(pipeline, _rates_of(device)) + networks
+    return _around_networks(pipeline, rates_of(device)) + networks
 
 
 def microseconds(cycles: float, device: Device) -> float:
     """An estimate, for a device whose profile gives its clock and its peak rate."""
     assert device.mhz and device.macs_per_cycle
-    return cycles * _rates_of(device).peak / device.macs_per_cycle / device.mhz
+    return cycles * rates_of(device).peak / device.macs_per_cycle / device.mhz

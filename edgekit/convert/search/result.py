@@ -1,8 +1,8 @@
 """What came of trying a Spec, and the one rule that picks among results."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, TypeVar
 
 from edgekit.convert.codegen.emitter import Code
 from edgekit.convert.gate.judge import Verdict
@@ -11,7 +11,8 @@ from edgekit.formats.bundle import Candidate
 from edgekit.formats.program import Program
 
 Objective = Literal["latency", "size"]
-TIE = 1.1  # costs within this factor count as equal, and size decides
+Form = TypeVar("Form")
+TIE = 1.1  # costs, or sizes, within this factor count as equal
 
 
 @dataclass(frozen=True)
@@ -39,13 +40,21 @@ class Result:
         return replace(self, candidate=replace(self.candidate, **changes))  # type: ignore[arg-type]
 
 
+def best(forms: Iterable[Form], cost: Callable[[Form], float], size: Callable[[Form], float]) -> Form | None:
+    """Of those that tie with the cheapest, a clearly smaller one wins; of those that also tie in size, the cheapest."""
+    tied = list(forms)
+    for measure in (cost, size):
+        least = min(map(measure, tied), default=0)
+        tied = [form for form in tied if measure(form) <= TIE * least]
+    return min(tied, key=cost, default=None)
+
+
 def select(results: Iterable[Result], objective: Objective) -> Result | None:
-    """The smallest of those that passed and tie with the cheapest; for `size`, simply the smallest that passed."""
+    """Among those that passed."""
     passed = [result for result in results if result.passed]
-    if passed and objective == "latency":
-        cheapest = min(result.cost for result in passed)
-        passed = [result for result in passed if result.cost <= TIE * cheapest]
-    return min(passed, key=lambda result: result.size, default=None)
+    if objective == "size":
+        return min(passed, key=lambda result: result.size, default=None)
+    return best(passed, lambda result: result.cost, lambda result: result.size)
 
 
 def bar(results: Iterable[Result], objective: Objective) -> float:

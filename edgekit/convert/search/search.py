@@ -13,7 +13,7 @@ from edgekit.convert.options import Options
 from edgekit.convert.quantize.schemes import Scheme
 from edgekit.convert.search import cost, fitting, per_member, sizes
 from edgekit.convert.search.build import Builds
-from edgekit.convert.search.result import TIE, Result, bar, select
+from edgekit.convert.search.result import TIE, Result, bar, best, select
 from edgekit.convert.search.space import SHRINK_TO, require_data, space_of
 from edgekit.convert.search.spec import Spec, label
 from edgekit.convert.source import Source
@@ -34,7 +34,7 @@ class Search:
     def __init__(self, source: Source, options: Options, workspace: Workspace, converter: Converter) -> None:
         self.source, self.options, self.workspace = source, options, workspace
         self._untuned = self._builds = Builds(source, "network", workspace, converter)
-        self.space = space_of(source, self._builds.files, options, workspace.on_board)  # it refuses before any tuning
+        self.space = space_of(source, self._builds.files, options, workspace)  # it refuses before any tuning
         if options.prune or options.qat:
             self._builds = Builds(tuning.tuned(source, options), "tuned_network", workspace, converter)
         pruned = self._builds.source if options.prune else None
@@ -104,11 +104,14 @@ class Search:
             self.results[spec] = self._judged(spec, self._builds, self.gate)
         return self.results[spec]
 
+    def _least_bytes(self, spec: Spec) -> int:
+        return sizes.least_bytes(self._builds.source.pipeline, spec, self.workspace.on_arm)
+
     def _bound(self, spec: Spec) -> float:
         """No build of it can have a lower cost, or size. A board's instructions are known only by running them."""
-        pipeline = self._builds.source.pipeline
         if self.options.objective == "size":
-            return sizes.least_bytes(pipeline, spec)
+            return self._least_bytes(spec)
+        pipeline = self._builds.source.pipeline
         return 0 if self.workspace.on_board else cost.least_cycles(pipeline, spec, self.workspace.device)
 
     def _start_first(self, specs: Sequence[Spec], rank: Callable[[Spec], float], limit: float, ahead: float) -> None:
@@ -184,12 +187,11 @@ class Search:
         self.references = [self._judged(spec, self._untuned, gate) for spec in specs]
 
     def _favourite(self) -> Spec | None:
-        """Of the quantized native forms that tie with the cheapest, the one with the smallest weights."""
+        """The quantized native form that would win if all passed. Their costs and weights are known beforehand."""
         if self.workspace.on_board or self.options.objective == "size" or self.options.all_forms:
             return None
-        pipeline, cheapest = self._builds.source.pipeline, min(map(self._bound, self.space.native), default=0)
-        tied = (spec for spec in self.space.native if spec.scheme and self._bound(spec) <= TIE * cheapest)
-        return min(tied, key=lambda spec: sizes.least_bytes(pipeline, spec), default=None)
+        favourite = best(self.space.native, self._bound, self._least_bytes)
+        return favourite if favourite and favourite.scheme else None
 
     def _start_early(self, favourite: Spec | None, rivals: Sequence[Spec]) -> None:
         """The compilers and the child process work while the source answers the probes."""

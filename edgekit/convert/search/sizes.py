@@ -22,20 +22,20 @@ def _matrices(network: ops.Network | ops.External) -> Iterator[Weights]:
         yield from ops.weights_of(node.op)
 
 
-def least_bytes(pipeline: Pipeline, spec: Spec) -> int:
+def least_bytes(pipeline: Pipeline, spec: Spec, on_arm: bool) -> int:
     """Of its weights alone."""
     if spec.files:
         pairs = zip(pipeline.networks, spec.files, strict=True)
         return sum(FILE_BYTES[form.precision] * each.nonzero for network, form in pairs for each in _matrices(network))
     bodies = (op.body for op in pipeline.graph.ops_of(ops.Network))
-    schemes = {weights: scheme for body in bodies for weights, scheme in schemes_by_matrix(body, spec.scheme).items()}
+    schemes = [pair for body in bodies for pair in schemes_by_matrix(body, spec.scheme, on_arm).items()]
 
     def width(weights: Weights, scheme: Scheme | None) -> int:
         if weights.scales is not None or spec.scheme is Scheme.INTEGER:
             return 1
         return scheme.weight_bytes if scheme else 4
 
-    return sum(width(weights, scheme) * weights.values.size for weights, scheme in schemes.items())
+    return sum(width(weights, scheme) * weights.values.size for weights, scheme in schemes)
 
 
 def _likely_bytes(network: ops.Network | ops.External, form: Form) -> float:

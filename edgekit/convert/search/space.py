@@ -9,10 +9,12 @@ from edgekit.convert.options import Options
 from edgekit.convert.quantize.network import Care
 from edgekit.convert.quantize.schemes import Scheme
 from edgekit.convert.search import per_member
+from edgekit.convert.search.rates import rates_of
 from edgekit.convert.search.spec import Spec
 from edgekit.convert.source import Source
 from edgekit.convert.tflite import forms
 from edgekit.convert.tflite.files import TfliteFiles
+from edgekit.convert.workspace import Workspace
 from edgekit.errors import EdgekitError, UnsupportedError
 from edgekit.formats.program import MICRO_PRECISIONS
 from edgekit.ir import ops
@@ -101,24 +103,25 @@ def _image_layer(pipeline: Pipeline) -> str:
     return ""
 
 
-def _native_specs(pipeline: Pipeline, precisions: Sequence[str], as_given: bool, on_board: bool) -> list[Spec]:
+def _native_specs(pipeline: Pipeline, precisions: Sequence[str], as_given: bool, workspace: Workspace) -> list[Spec]:
     if as_given:
         return [Spec("native", precisions[0])]
     offered = [p for p in ("float32", "int16", "int8") if p in precisions] or [p for p in precisions if p == "dynamic"]
     specs = [Spec("native", precision, scheme=_SCHEMES[precision]) for precision in offered]
     if specs and specs[-1].scheme is Scheme.W8A16:
-        if on_board and "int8" in precisions:
+        if workspace.on_board and "int8" in precisions:
             specs.append(replace(specs[-1], scheme=Scheme.INTEGER))
-        elif not on_board and pipeline.graph.multiply_adds > _W8A8_PAYS:
-            specs.append(replace(specs[-1], scheme=Scheme.W8A8))
+        elif not workspace.on_board and pipeline.graph.multiply_adds > _W8A8_PAYS:
+            specs += [replace(specs[-1], scheme=scheme) for scheme in rates_of(workspace.device).byte_schemes]
     return specs
 
 
 def _of_networks(
-    pipeline: Pipeline, precisions: Sequence[str], files: TfliteFiles, options: Options, on_board: bool
+    pipeline: Pipeline, precisions: Sequence[str], files: TfliteFiles, options: Options, workspace: Workspace
 ) -> Space:
+    on_board = workspace.on_board
     given, offered = files.given, files.offered(precisions, on_board)
-    native = _native_specs(pipeline, precisions, bool(given) and given != "float32", on_board)
+    native = _native_specs(pipeline, precisions, bool(given) and given != "float32", workspace)
     obstacle = "; ".join(str(op.obstacle) for op in pipeline.graph.ops_of(ops.External))
     if on_board:
         if not native or (obstacle and (given or "int8" not in precisions)):
@@ -140,8 +143,8 @@ def _of_networks(
     return Space(native, litert, notes, files, options, on_board)
 
 
-def space_of(source: Source, files: TfliteFiles, options: Options, on_board: bool) -> Space:
-    pipeline, tuned = source.pipeline, bool(options.prune or options.qat)
+def space_of(source: Source, files: TfliteFiles, options: Options, workspace: Workspace) -> Space:
+    pipeline, tuned, on_board = source.pipeline, bool(options.prune or options.qat), workspace.on_board
     _refuse_conflicts(pipeline, options, on_board)
     trees: TreeCode = "packed" if options.trees == "auto" else options.trees
     if not pipeline.networks:
@@ -150,7 +153,7 @@ def space_of(source: Source, files: TfliteFiles, options: Options, on_board: boo
         return Space([Spec("native", "exact", code) for code in codes], [], [], files, options, on_board)
 
     def allowing(precisions: Sequence[str]) -> Space:
-        space = _of_networks(pipeline, precisions, files, options, on_board)
+        space = _of_networks(pipeline, precisions, files, options, workspace)
         native, litert = ([replace(s, trees=trees, tuned=tuned) for s in part] for part in (space.native, space.litert))
         return replace(space, native=native, litert=litert)
 

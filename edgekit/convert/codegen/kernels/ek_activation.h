@@ -10,8 +10,12 @@ typedef enum {
     EK_KERAS2_HARD_SIGMOID,
     EK_GATE,      /* a sigmoid within 1e-6 absolute, which suits gates but not tiny probabilities */
     EK_FAST_TANH, /* these two are within 1e-4, below the rounding of a quantized layer */
-    EK_FAST_GATE
+    EK_FAST_GATE,
+    EK_ROUGH_TANH, /* and these within 7e-4, below the rounding of a state to a byte */
+    EK_ROUGH_GATE
 } ek_activation;
+
+typedef enum { EK_PRECISE, EK_FAST, EK_ROUGH } ek_accuracy;
 
 EK_INLINE ek_vec ek_horner(ek_vec x, const float *coefficients, int count) {
     ek_vec y = ek_splat(coefficients[0]);
@@ -29,16 +33,31 @@ EK_INLINE ek_vec ek_exp(ek_vec x) {
     return ek_horner(x, series, 7) * ek_pow2(whole);
 }
 
+/* A value whose division is put off, so that several can share one. */
+typedef struct {
+    ek_vec above, below;
+} ek_ratio;
+
 /* gain * tanh(gain * x) as a minimax ratio of polynomials; the gain folds into the constants. */
-EK_INLINE ek_vec ek_tanh(ek_vec x, float gain, int fast) {
-    const float g2 = gain * gain, g4 = g2 * g2, g6 = g4 * g2, end = (fast ? 5.0f : 7.0f) / gain;
+EK_INLINE ek_ratio ek_tanh_ratio(ek_vec x, float gain, ek_accuracy accuracy) {
+    const float g2 = gain * gain, g4 = g2 * g2, g6 = g4 * g2;
+    const float end = (accuracy == EK_ROUGH ? 4.138f : accuracy == EK_FAST ? 5.0f : 7.0f) / gain;
     const float above[] = {4.02317381e-6f * g6 * g2, 2.29969682e-3f * g6, 0.123301315f * g4, g2};
     const float below[] = {1.44658392e-4f * g6, 2.11840517e-2f * g4, 0.45662941f * g2, 1.0f};
     const float fast_above[] = {6.77909975e-4f * g6, 0.102736118f * g4, g2};
     const float fast_below[] = {1.29039388e-2f * g4, 0.435848179f * g2, 1.0f};
     x = ek_clamp(x, -end, end);
-    if (fast) return x * ek_horner(x * x, fast_above, 3) / ek_horner(x * x, fast_below, 3);
-    return x * ek_horner(x * x, above, 4) / ek_horner(x * x, below, 4);
+    if (accuracy == EK_ROUGH) { /* in terms of x * x + c, which saves a step */
+        const ek_vec u = ek_fma(x, x, ek_splat(34.841562f / g2));
+        return (ek_ratio){x * ek_fma(u, ek_splat(13.420845f), ek_splat(-296.90151f / g2)), ek_fma(u, u, ek_splat(-1043.0206f / g4))};
+    }
+    if (accuracy == EK_FAST) return (ek_ratio){x * ek_horner(x * x, fast_above, 3), ek_horner(x * x, fast_below, 3)};
+    return (ek_ratio){x * ek_horner(x * x, above, 4), ek_horner(x * x, below, 4)};
+}
+
+EK_INLINE ek_vec ek_tanh(ek_vec x, float gain, ek_accuracy accuracy) {
+    const ek_ratio y = ek_tanh_ratio(x, gain, accuracy);
+    return ek_divide(y.above, y.below, accuracy != EK_PRECISE);
 }
 
 /* Through the tail of the normal distribution: Abramowitz and Stegun, formula 7.1.26. */
@@ -68,7 +87,7 @@ EK_INLINE ek_vec ek_apply(ek_activation kind, float alpha, ek_vec x) {
     case EK_SELU: return ek_splat(1.05070098f) * ek_fma(ek_exp(negative) - one, ek_splat(1.67326324f), positive);
     case EK_GELU: return ek_gelu(x);
     case EK_SILU: return x / (one + ek_exp(-x));
-    case EK_MISH: return x * ek_tanh(ek_softplus(x), 1.0f, 0);
+    case EK_MISH: return x * ek_tanh(ek_softplus(x), 1.0f, EK_PRECISE);
     case EK_SOFTPLUS: return ek_softplus(x);
     case EK_SOFTSIGN: return x / (one + ek_abs(x));
     case EK_EXPONENTIAL: return ek_exp(half * x) * ek_exp(half * x); /* which overflows where exp does */
@@ -76,13 +95,31 @@ EK_INLINE ek_vec ek_apply(ek_activation kind, float alpha, ek_vec x) {
     case EK_KERAS2_HARD_SIGMOID: return ek_clamp(ek_fma(x, ek_splat(0.2f), half), 0.0f, 1.0f);
     case EK_HARD_SILU: return x * ramp;
     case EK_SIGMOID: return one / (one + ek_exp(-x));
-    case EK_TANH: return ek_tanh(x, 1.0f, 0);
-    case EK_GATE: return ek_tanh(x, 0.5f, 0) + half;
-    case EK_FAST_TANH: return ek_tanh(x, 1.0f, 1);
-    case EK_FAST_GATE: return ek_tanh(x, 0.5f, 1) + half;
+    case EK_TANH: return ek_tanh(x, 1.0f, EK_PRECISE);
+    case EK_GATE: return ek_tanh(x, 0.5f, EK_PRECISE) + half;
+    case EK_FAST_TANH: return ek_tanh(x, 1.0f, EK_FAST);
+    case EK_FAST_GATE: return ek_tanh(x, 0.5f, EK_FAST) + half;
+    case EK_ROUGH_TANH: return ek_tanh(x, 1.0f, EK_ROUGH);
+    case EK_ROUGH_GATE: return ek_tanh(x, 0.5f, EK_ROUGH) + half;
     }
     return x;
 }
+
+EK_INLINE int ek_is_tanh(ek_activation kind) { return kind == EK_TANH || kind == EK_FAST_TANH || kind == EK_ROUGH_TANH; }
+EK_INLINE int ek_is_gate(ek_activation kind) { return kind == EK_GATE || kind == EK_FAST_GATE || kind == EK_ROUGH_GATE; }
+EK_INLINE ek_accuracy ek_accuracy_of(ek_activation kind) { return kind >= EK_ROUGH_TANH ? EK_ROUGH : kind >= EK_FAST_TANH ? EK_FAST : EK_PRECISE; }
+
+/* Whether ek_apply_ratio leaves a division to do. */
+EK_INLINE int ek_is_ratio(ek_activation kind) { return EK_SLOW_DIVISION && (ek_is_tanh(kind) || ek_is_gate(kind)); }
+
+EK_INLINE ek_ratio ek_apply_ratio(ek_activation kind, ek_vec x) {
+    if (!ek_is_ratio(kind)) return (ek_ratio){ek_apply(kind, 0.0f, x), ek_splat(1.0f)};
+    if (ek_is_tanh(kind)) return ek_tanh_ratio(x, 1.0f, ek_accuracy_of(kind));
+    const ek_ratio y = ek_tanh_ratio(x, 0.5f, ek_accuracy_of(kind));
+    return (ek_ratio){ek_fma(y.below, ek_splat(0.5f), y.above), y.below};
+}
+
+EK_INLINE ek_ratio ek_ratio_times(ek_ratio a, ek_ratio b) { return (ek_ratio){a.above * b.above, a.below * b.below}; }
 
 EK_INLINE void ek_activate(ek_activation kind, float alpha, const float *x, float *y, int count) {
     EK_EACH_VECTOR(count, ek_store(y + i, ek_apply(kind, alpha, ek_load(x + i, n)), n));

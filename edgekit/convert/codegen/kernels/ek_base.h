@@ -18,6 +18,7 @@
 /* Kernels are inlined into a call whose shapes are constants; that is what specialises them. */
 #define EK_INLINE static inline __attribute__((always_inline))
 #define EK_UNROLL _Pragma("GCC unroll 16")
+#define EK_ROLLED _Pragma("GCC unroll 1")
 
 /* Layers that a large network has dozens of are compiled once, and read their shapes at run time. */
 #define EK_SHARED static __attribute__((noinline, unused))

@@ -147,7 +147,7 @@ EK_SHARED void ek_int8_3x3(const int8_t *x, const int8_t *weights, int channels,
     for (const int32_t *end = sums + count; sums < end; sums += 4, x += 4, weights += 4) {
         const int8_t *in = x, *w = weights;
         int32_t four[4] = {0};
-        _Pragma("GCC unroll 1") for (int row = 0; row < 3; row++, in += next_row, w += 3 * channels) {
+        EK_ROLLED for (int row = 0; row < 3; row++, in += next_row, w += 3 * channels) {
             EK_UNROLL for (int i = 0; i < 3; i++) ek_multiply4(four, in + i * channels, zero, w + i * channels);
         }
         EK_UNROLL for (int i = 0; i < 4; i++) sums[i] = four[i];

@@ -24,7 +24,10 @@ EK_INLINE int ek_vectors_for(ek_weight_type type, int rows, int width) { return 
 #define EK_DEPTH_LOOP
 EK_INLINE int ek_vectors_for(ek_weight_type type, int rows, int width) { return (void)type, (void)rows, (width + EK_LANES - 1) / EK_LANES; }
 EK_INLINE int ek_panel(ek_weight_type type) { return (void)type, 16; }
-EK_INLINE int ek_tile_vectors(ek_weight_type type, int rows) { return (void)type, rows > 1 ? EK_TILE_VECTORS : EK_ROW_VECTORS; }
+EK_INLINE int ek_tile_vectors(ek_weight_type type, int rows) {
+    const int vectors = type == EK_FLOAT32 ? EK_FLOAT_TILE_VECTORS : type == EK_W8A8 ? EK_BYTE_TILE_VECTORS : EK_TILE_VECTORS;
+    return rows > 1 ? vectors * EK_TILE_ROWS / rows : EK_ROW_VECTORS;
+}
 #endif
 
 typedef struct {
@@ -34,6 +37,7 @@ typedef struct {
     const float *scale; /* of integer weights, per output */
     const float *bias;  /* or NULL */
     float limit;        /* the largest integer input at which no sum can overflow */
+    const int32_t *crossed; /* or NULL: see ek_byte_runs. For each output, the sum of w0 * w1 over the whole runs */
 } ek_matrix;
 
 typedef struct {
@@ -41,6 +45,7 @@ typedef struct {
     int stride;
     int first, last; /* values outside [first, last) are zero padding, and are skipped */
     float scale;
+    const int32_t *crossed; /* with the matrix's: for each row, the sum of x0 * x1 */
 } ek_rows;
 
 /* The bounds are constants so that the loops unroll and the accumulators become registers. */
@@ -90,19 +95,64 @@ EK_INLINE void ek_integer_tile(const ek_matrix *m, ek_weight_type type, const in
     }
 }
 
-EK_INLINE void ek_byte_tile(const ek_matrix *m, const int8_t *x, int stride, int rows, int column, int vectors,
-                            ptrdiff_t from, ptrdiff_t to, ek_vec out[][EK_ROW_VECTORS]) {
+#ifdef EK_QUAD_RUN
+/* Left to itself, a compiler derives every address from one pointer, at an instruction each. */
+#define EK_ADVANCE(pointer, count) __asm__("" : "=r"(pointer) : "0"((pointer) + (count)))
+
+/* Adds as many of the first `quads` as fill whole runs, and returns their number.
+ *
+ * Without a dot product, multiplications are the limit. Where weights and inputs have 7 bits, their sum is a byte, and
+ * Winograd's (w0 + x1) * (w1 + x0) gives w0 * x0 + w1 * x1 with one. The `crossed` terms w0 * w1 and x0 * x1 are taken
+ * off afterwards. Here 0 and 1 are neighbouring quads, and a run has four. */
+EK_INLINE ptrdiff_t ek_byte_runs(const int8_t *weights, int depth, int crossed, const int8_t *x, int stride, int rows, int vectors,
+                                 ptrdiff_t quads, ek_totals sums[][EK_ROW_VECTORS]) {
+    const int panel = ek_panel(EK_W8A8), run = crossed ? 4 : EK_QUAD_RUN;
+    const int8_t *panels[2] = {weights, weights + (vectors > 4 ? panel * depth : 0)}, *inputs[EK_TILE_ROWS];
+    EK_EACH_ROW inputs[r] = x + r * stride;
+    EK_RUN_LOOP for (ptrdiff_t left = quads / run; left > 0; left--) {
+        ek_run_inputs loaded[EK_TILE_ROWS];
+        EK_UNROLL for (int pair = 0; pair < EK_ROW_VECTORS / 2; pair++) { /* of vectors, which one instruction loads */
+            ek_quads w[2][4];
+            EK_UNROLL for (int k = 0; k < 4; k++) EK_EACH_COLUMN if (k < run && v / 2 == pair) {
+                w[v % 2][k] = ek_quads_load(panels[v / 4] + 4 * (k * panel + EK_LANE_OF(v)));
+            }
+            EK_EACH_ROW EK_EACH_COLUMN if (v / 2 == pair) {
+                if (v == 0) loaded[r] = ek_run_load(inputs[r], run);
+                sums[r][v] = ek_dot_run(sums[r][v], loaded[r], w[v % 2], crossed);
+            }
+        }
+        EK_EACH_ROW EK_ADVANCE(inputs[r], 4 * run);
+        EK_EACH_COLUMN if (v % 4 == 0) EK_ADVANCE(panels[v / 4], 4 * run * panel);
+    }
+    return quads > 0 ? quads - quads % run : 0;
+}
+#endif
+
+EK_INLINE void ek_byte_tile(const ek_matrix *m, const int8_t *x, const int32_t *crossed, int stride, int rows, int column,
+                            int vectors, ptrdiff_t from, ptrdiff_t to, ek_vec out[][EK_ROW_VECTORS]) {
     const int panel = ek_panel(EK_W8A8), depth = (m->depth + 3) & ~3;
     const int8_t *weights = (const int8_t *)m->weights + ek_panel_start(column, panel, depth, 4) + from * panel;
     const ptrdiff_t quads = (to - from + 3) >> 2;
+    ptrdiff_t i = 0;
     ek_totals sums[EK_TILE_ROWS][EK_ROW_VECTORS];
     EK_EACH_ROW EK_EACH_COLUMN sums[r][v] = (ek_totals){0};
-    for (ptrdiff_t i = 0; i < quads; i++, weights += 4 * panel) {
+#ifdef EK_QUAD_RUN
+    if (crossed) i = ek_byte_runs(weights, depth, 1, x, stride, rows, vectors, m->depth / 4, sums);
+    i += ek_byte_runs(weights + 4 * i * panel, depth, 0, x + 4 * i, stride, rows, vectors, quads - i, sums);
+#endif
+    for (weights += 4 * i * panel; i < quads; i++, weights += 4 * panel) {
         EK_EACH_COLUMN {
             const ek_quads w = ek_quads_load(weights + EK_PANEL_OF(v) + 4 * EK_LANE_OF(v));
             EK_EACH_ROW sums[r][v] = ek_dot4(sums[r][v], x + r * stride + 4 * i, w);
         }
     }
+#ifdef EK_HAS_CROSSED
+    if (crossed) {
+        EK_EACH_ROW EK_EACH_COLUMN out[r][v] = ek_uncrossed(sums[r][v], crossed[r], m->crossed + column + v * EK_LANES);
+        return;
+    }
+#endif
+    (void)crossed;
 #ifdef EK_HAS_EXCESS
     EK_EACH_ROW {
         const int32_t excess = ek_excess(x + r * stride, quads);
@@ -117,6 +167,14 @@ EK_INLINE void ek_float_tile(const ek_matrix *m, const float *x, int stride, int
     const int panel = ek_panel(EK_FLOAT32), depth = m->depth;
     const float *weights = (const float *)m->weights + ek_panel_start(column, panel, depth, 1) + from * panel;
     EK_EACH_ROW EK_EACH_COLUMN sums[r][v] = ek_splat(0.0f);
+#ifdef EK_FLOAT_RUN
+    EK_ROLLED for (; from + EK_FLOAT_RUN <= to; from += EK_FLOAT_RUN, x += EK_FLOAT_RUN) {
+        EK_UNROLL for (int k = 0; k < EK_FLOAT_RUN; k++, weights += panel) EK_EACH_ROW EK_EACH_COLUMN {
+            const ek_vec w = ek_load(weights + EK_PANEL_OF(v) + EK_LANE_OF(v), EK_LANES);
+            sums[r][v] = ek_fma(ek_splat_of_run(x + r * stride, k), w, sums[r][v]);
+        }
+    }
+#endif
     EK_DEPTH_LOOP for (ptrdiff_t left = to - from; left > 0; left--, x++, weights += panel) {
         EK_EACH_ROW EK_EACH_COLUMN {
             const ek_vec w = ek_load(weights + EK_PANEL_OF(v) + EK_LANE_OF(v), EK_LANES);
@@ -134,22 +192,26 @@ EK_INLINE void ek_tile(const ek_matrix *m, ek_rows x, int row, int rows, int col
     if (m->type == EK_FLOAT32) {
         ek_float_tile(m, (const float *)x.data + row * x.stride + from, x.stride, rows, column, vectors, from, to, out);
     } else if (m->type == EK_W8A8) {
-        ek_byte_tile(m, (const int8_t *)x.data + row * x.stride + (from & ~3), x.stride, rows, column, vectors, from & ~3, to, out);
+        const int32_t *crossed = x.crossed ? x.crossed + row : NULL;
+        ek_byte_tile(m, (const int8_t *)x.data + row * x.stride + (from & ~3), crossed, x.stride, rows, column, vectors, from & ~3, to, out);
     } else {
         ek_sums sums[EK_TILE_ROWS][EK_ROW_VECTORS];
         ek_integer_tile(m, m->type, (const int16_t *)x.data + row * x.stride + (from & ~1), x.stride, rows, column, vectors, from & ~1, to, sums);
         EK_EACH_ROW EK_EACH_COLUMN out[r][v] = ek_sums_to_vec(sums[r][v]);
     }
+    y += (ptrdiff_t)row * m->width + column;
     EK_EACH_COLUMN if (v * EK_LANES < width) {
-        const int at = column + v * EK_LANES, n = ek_lesser(EK_LANES, width - v * EK_LANES);
-        const ek_vec bias = m->bias ? ek_load(m->bias + at, EK_LANES) : ek_splat(0.0f);
-        const ek_vec scale = m->scale ? ek_load(m->scale + at, EK_LANES) * ek_splat(x.scale) : ek_splat(1.0f);
+        const int at = v * EK_LANES, n = ek_lesser(EK_LANES, width - at);
+        const ek_vec bias = m->bias ? ek_load(m->bias + column + at, EK_LANES) : ek_splat(0.0f);
+        const ek_vec scale = m->scale ? ek_load(m->scale + column + at, EK_LANES) * ek_splat(x.scale) : ek_splat(1.0f);
         EK_EACH_ROW {
-            float *result = y + (row + r) * m->width + at;
-            const ek_vec held = flags & EK_ACCUMULATE ? ek_load(result, n) : bias;
+            const ek_vec held = flags & EK_ACCUMULATE ? ek_load(y + r * m->width + at, n) : bias;
             const ek_vec value = ek_fma(out[r][v], scale, held);
-            ek_store(result, flags & EK_THEN_RELU ? ek_at_least(value, 0.0f) : value, n);
+            out[r][v] = flags & EK_THEN_RELU ? ek_at_least(value, 0.0f) : value;
         }
+    }
+    EK_EACH_ROW EK_EACH_COLUMN if (v * EK_LANES < width) { /* apart from the loads, so that Arm can pair them */
+        ek_store(y + r * m->width + v * EK_LANES, out[r][v], ek_lesser(EK_LANES, width - v * EK_LANES));
     }
 }
 
@@ -168,8 +230,10 @@ EK_INLINE void ek_tiles(const ek_matrix *m, ek_rows x, int first, int last, int 
 /* y = x * m + bias, or y += x * m. A matrix that is reused and only just misses the cache should alternate
  * `backwards`: each pass then starts on the weights that the last one left there. */
 EK_INLINE void ek_matmul(const ek_matrix *m, ek_rows x, int rows, int flags, int backwards, float *y) {
-    const int tiled = rows - rows % EK_TILE_ROWS;
-    if (tiled) ek_tiles(m, x, 0, tiled, EK_TILE_ROWS, flags, backwards, y);
+    /* A tile skips only the padding that all its rows have, which counts where each row is mostly padding. */
+    const int height = x.first > 0 && x.last - x.first < m->depth ? EK_PADDED_TILE_ROWS : EK_TILE_ROWS;
+    const int tiled = rows - rows % height;
+    if (tiled) ek_tiles(m, x, 0, tiled, height, flags, backwards, y);
     if (tiled < rows) ek_tiles(m, x, tiled, rows, 1, flags, backwards, y);
 }
 

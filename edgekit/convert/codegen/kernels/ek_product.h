@@ -11,7 +11,7 @@
 
 #define EK_BANDS 4 /* at most */
 #define EK_BAND_RATIO 64 /* of the sizes in any band but the last, at most */
-#define EK_BAND_TILE (EK_LANES > 1 ? EK_TILE_VECTORS * EK_LANES : 4) /* outputs; few on a microcontroller, for small code */
+#define EK_BAND_TILE (EK_LANES > 1 ? ek_tile_vectors(type, EK_TILE_ROWS) * EK_LANES : 4) /* outputs; few on a microcontroller, for small code */
 
 /* `count` values between `before` and `after` zeros, read as `rows` rows that start `stride` apart. */
 typedef struct {
@@ -39,7 +39,7 @@ EK_INLINE int32_t ek_peak(const float *x, int count, int32_t most) {
 
 /* The size up to which a value keeps too few steps at the scale of `peak`. */
 EK_INLINE int32_t ek_faint(const ek_matrix *m, int32_t peak) {
-    return ek_size_bitsf(ek_from_bits(peak) * ((m->type == EK_W8A8 ? 8.0f : 32.0f) / m->limit));
+    return ek_size_bitsf(ek_from_bits(peak) * (m->type == EK_W8A8 ? 8.0f / INT8_MAX : 32.0f / m->limit));
 }
 
 /* Of the values up to `most`. Zeros are exact at any scale, and so do not count. */
@@ -71,26 +71,38 @@ EK_INLINE ek_rows ek_rounded(const ek_matrix *m, ek_input x, float peak, int32_t
     const ek_vec gain = ek_splat(m->limit / (peak + 1e-30f));
     memset(scratch, 0, (size_t)x.before * size);
     if (least == 0 && most == INT32_MAX) {
-        EK_EACH_VECTOR(x.count, ek_store_rounded(m, scratch, x.before + i, ek_load(x.values + i, n) * gain));
+        int done = 0;
+#ifdef EK_HAS_STORE_BYTES
+        for (; m->type == EK_W8A8 && done + 16 <= x.count; done += 16) ek_store_bytes((int8_t *)scratch + x.before + done, x.values + done, gain);
+#endif
+        EK_EACH_VECTOR(x.count - done, ek_store_rounded(m, scratch, x.before + done + i, ek_load(x.values + done + i, n) * gain));
     } else {
         EK_EACH_VECTOR(x.count, ek_store_rounded(m, scratch, x.before + i, ek_band(ek_load(x.values + i, n), least, most) * gain));
     }
     memset((char *)scratch + (size_t)(x.before + x.count) * size, 0, (size_t)x.after * size);
     const float scale = peak <= FLT_MAX ? (peak + 1e-30f) / m->limit : NAN;
-    return (ek_rows){scratch, x.stride, x.before, x.before + x.count, scale};
+    int32_t *crossed = NULL;
+#ifdef EK_HAS_CROSSED
+    if (m->crossed) { /* such rows have no padding */
+        crossed = (int32_t *)scratch + x.count / 4 + 2;
+        for (int row = 0; row < x.rows; row++) crossed[row] = ek_crossed_inputs((int8_t *)scratch + row * x.stride, m->depth / 16);
+    }
+#endif
+    return (ek_rows){scratch, x.stride, x.before, x.before + x.count, scale, crossed};
 }
 
 EK_INLINE ek_rows ek_padded(ek_input x, float *scratch) {
-    if (!x.before && !x.after) return (ek_rows){x.values, x.stride, 0, x.count, 1.0f};
+    if (!x.before && !x.after) return (ek_rows){x.values, x.stride, 0, x.count, 1.0f, NULL};
     memset(scratch, 0, (size_t)x.before * sizeof *scratch);
     memcpy(scratch + x.before, x.values, (size_t)x.count * sizeof *scratch);
     memset(scratch + x.before + x.count, 0, (size_t)x.after * sizeof *scratch);
-    return (ek_rows){scratch, x.stride, x.before, x.before + x.count, 1.0f};
+    return (ek_rows){scratch, x.stride, x.before, x.before + x.count, 1.0f, NULL};
 }
 
 EK_INLINE void ek_in_bands(const ek_matrix *matrix, ek_weight_type type, ek_input x, int flags, float *y, void *scratch) {
     ek_matrix m = *matrix;
     m.type = type; /* a constant, so that the other types' code falls away */
+    m.crossed = NULL;
     int32_t most = INT32_MAX;
     for (int band = 1; most; band++, flags |= EK_ACCUMULATE) {
         const int32_t peak = ek_peak(x.values, x.count, most), faint = ek_faint(&m, peak);

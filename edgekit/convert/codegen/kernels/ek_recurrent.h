@@ -15,7 +15,7 @@ typedef struct {
     ek_matrix input, recurrent;
     ek_matrix candidate; /* a GRU's recurrent weights for the candidate */
     ek_activation activation, gate;
-    float bound; /* on the size of the state, or 0 */
+    int bounded; /* the state lies from -1 to 1, so its scale is fixed, and those of its matrices include it */
     float clip;  /* of an LSTM's cell, or 0 */
     int backwards;
     int first_output, output_stride; /* where step 0 writes, and how far each next one moves; 0 keeps the last */
@@ -23,36 +23,64 @@ typedef struct {
 
 EK_INLINE void ek_recur(const ek_recurrent_layer *l, const ek_matrix *m, const float *h, int flags, int step,
                         float *y, int16_t *scratch) {
-    ek_product(m, (ek_input){h, l->padded, 0, 0, 0, 1}, l->bound, flags, step & 1, y, scratch);
+    const ek_input input = {h, l->padded, 0, 0, 0, 1};
+    if (m->type == EK_FLOAT32 || !l->bounded) {
+        ek_product(m, input, 0.0f, flags, step & 1, y, scratch);
+        return;
+    }
+    ek_rows rows = ek_rounded(m, input, 1.0f, 0, INT32_MAX, scratch);
+    rows.scale = 1.0f;
+    ek_matmul(m, rows, 1, flags, step & 1, y);
 }
+
+/* Where divisions are cheap, gates get a pass of their own, which hides their latency. Returns what is left to apply. */
+EK_INLINE ek_activation ek_start_gates(const ek_recurrent_layer *l, float *gates, int count) {
+    if (ek_is_ratio(l->gate)) return l->gate;
+    ek_activate(l->gate, 0.0f, gates, gates, count);
+    return EK_LINEAR;
+}
+
+EK_INLINE ek_vec ek_quotient(const ek_recurrent_layer *l, ek_vec above, ek_vec below) {
+    if (!ek_is_ratio(l->gate) && !ek_is_ratio(l->activation)) return above;
+    return ek_divide(above, below, ek_accuracy_of(l->gate) != EK_PRECISE || ek_accuracy_of(l->activation) != EK_PRECISE);
+}
+
+#define EK_APPLIED(kind, values) ek_apply_ratio(kind, ek_load((values) + i, n))
 
 EK_INLINE void ek_lstm_step(const ek_recurrent_layer *l, int step, float *gates, float *h, float *c, int16_t *scratch) {
     const int p = l->padded;
     if (step) ek_recur(l, &l->recurrent, h, EK_ACCUMULATE, step, gates, scratch);
-    ek_activate(l->gate, 0.0f, gates, gates, 3 * p);
+    const ek_activation gate = ek_start_gates(l, gates, 3 * p);
     EK_EACH_VECTOR(p, {
-        const ek_vec fresh = ek_load(gates + i, n) * ek_apply(l->activation, 0.0f, ek_load(gates + 3 * p + i, n));
-        const ek_vec cell = ek_fma(ek_load(gates + p + i, n), ek_load(c + i, n), fresh);
+        const ek_ratio fresh = ek_ratio_times(EK_APPLIED(gate, gates), EK_APPLIED(l->activation, gates + 3 * p));
+        const ek_ratio forget = EK_APPLIED(gate, gates + p);
+        const ek_vec above = ek_fma(forget.above, ek_load(c + i, n) * fresh.below, fresh.above * forget.below);
+        const ek_vec cell = ek_quotient(l, above, fresh.below * forget.below);
         ek_store(c + i, l->clip > 0 ? ek_clamp(cell, -l->clip, l->clip) : cell, n);
     });
-    EK_EACH_VECTOR(p, ek_store(h + i, ek_load(gates + 2 * p + i, n) * ek_apply(l->activation, 0.0f, ek_load(c + i, n)), n));
+    EK_EACH_VECTOR(p, {
+        const ek_ratio shown = ek_ratio_times(EK_APPLIED(gate, gates + 2 * p), EK_APPLIED(l->activation, c));
+        ek_store(h + i, ek_quotient(l, shown.above, shown.below), n);
+    });
 }
 
 EK_INLINE void ek_gru_step(const ek_recurrent_layer *l, int step, float *gates, float *h, float *t, int16_t *scratch) {
     const int p = l->padded;
     float *reset = gates + p, *candidate = gates + 2 * p;
     if (step) ek_recur(l, &l->recurrent, h, EK_ACCUMULATE, step, gates, scratch);
-    ek_activate(l->gate, 0.0f, gates, gates, 2 * p);
+    const ek_activation gate = ek_start_gates(l, gates, 2 * p);
     if (l->cell == EK_GRU) {
         ek_recur(l, &l->candidate, h, 0, step, t, scratch);
-        EK_EACH_VECTOR(p, ek_store(candidate + i, ek_fma(ek_load(reset + i, n), ek_load(t + i, n), ek_load(candidate + i, n)), n));
+        EK_EACH_VECTOR(p, ek_store(candidate + i, ek_fma(ek_apply(gate, 0.0f, ek_load(reset + i, n)), ek_load(t + i, n), ek_load(candidate + i, n)), n));
     } else {
-        EK_EACH_VECTOR(p, ek_store(t + i, ek_load(reset + i, n) * ek_load(h + i, n), n));
+        EK_EACH_VECTOR(p, ek_store(t + i, ek_apply(gate, 0.0f, ek_load(reset + i, n)) * ek_load(h + i, n), n));
         ek_recur(l, &l->candidate, t, EK_ACCUMULATE, step, candidate, scratch);
     }
     EK_EACH_VECTOR(p, {
-        const ek_vec fresh = ek_apply(l->activation, 0.0f, ek_load(candidate + i, n));
-        ek_store(h + i, ek_fma(ek_load(gates + i, n), ek_load(h + i, n) - fresh, fresh), n);
+        const ek_ratio fresh = EK_APPLIED(l->activation, candidate);
+        const ek_ratio update = EK_APPLIED(gate, gates);
+        const ek_vec above = ek_fma(update.above, ek_load(h + i, n) * fresh.below - fresh.above, fresh.above * update.below);
+        ek_store(h + i, ek_quotient(l, above, fresh.below * update.below), n);
     });
 }
 

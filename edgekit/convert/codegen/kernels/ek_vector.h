@@ -19,6 +19,22 @@
 #include "ek_vector_plain.h"
 #endif
 
+#ifndef EK_FLOAT_TILE_VECTORS
+#define EK_FLOAT_TILE_VECTORS EK_TILE_VECTORS
+#endif
+#ifndef EK_PADDED_TILE_ROWS
+#define EK_PADDED_TILE_ROWS EK_TILE_ROWS
+#endif
+#ifndef EK_BYTE_TILE_VECTORS
+#define EK_BYTE_TILE_VECTORS EK_TILE_VECTORS
+#endif
+
+#ifndef EK_SLOW_DIVISION
+#define EK_SLOW_DIVISION 0
+/* For `b` from 1 to 2^100. A `fast` one may keep only 15 bits. */
+EK_INLINE ek_vec ek_divide(ek_vec a, ek_vec b, int fast) { return (void)fast, a / b; }
+#endif
+
 /* Runs `body` for each vector of `count` floats, with its first index `i` and its `n` lanes in use. */
 #define EK_EACH_VECTOR(count, body)                                      \
     do {                                                                 \

@@ -13,6 +13,14 @@ EK_INLINE ek_vec ek_fma(ek_vec a, ek_vec b, ek_vec c) { return vfmaq_f32(c, a, b
 EK_INLINE ek_vec ek_min(ek_vec a, ek_vec b) { return vminq_f32(a, b); }
 EK_INLINE ek_vec ek_max(ek_vec a, ek_vec b) { return vmaxq_f32(a, b); }
 
+/* A division takes as long as 15 to 30 multiplications. Each of Newton's steps doubles the estimate's 8 bits. */
+#define EK_SLOW_DIVISION 1
+EK_INLINE ek_vec ek_divide(ek_vec a, ek_vec b, int fast) {
+    ek_vec inverse = vrecpeq_f32(b);
+    if (!fast) inverse *= vrecpsq_f32(b, inverse);
+    return a * inverse * vrecpsq_f32(b, inverse);
+}
+
 EK_INLINE ek_vec ek_pow2(ek_vec whole) {
     return vreinterpretq_f32_s32(vshlq_n_s32(vcvtq_s32_f32(whole + ek_splat(127.0f)), 23));
 }
@@ -26,8 +34,12 @@ EK_INLINE ek_sums ek_dot2(ek_sums sums, ek_pairs a, ek_pairs b) {
     return (ek_sums){vmlal_s16(sums.low, vget_low_s16(a), vget_low_s16(b)), vmlal_s16(sums.high, vget_high_s16(a), vget_high_s16(b))};
 }
 EK_INLINE int32x4_t ek_sums_joined(ek_sums sums) {
+#ifdef __aarch64__
+    return vpaddq_s32(sums.low, sums.high);
+#else
     const int32x4x2_t apart = vuzpq_s32(sums.low, sums.high);
     return apart.val[0] + apart.val[1];
+#endif
 }
 EK_INLINE void ek_sums_store(int32_t *to, ek_sums sums) { vst1q_s32(to, ek_sums_joined(sums)); }
 EK_INLINE ek_vec ek_sums_to_vec(ek_sums sums) { return vcvtq_f32_s32(ek_sums_joined(sums)); }
@@ -35,9 +47,13 @@ EK_INLINE ek_vec ek_sums_to_vec(ek_sums sums) { return vcvtq_f32_s32(ek_sums_joi
 #ifdef __aarch64__
 #define EK_TILE_ROWS 4
 #define EK_ROW_VECTORS 8
+#define EK_FLOAT_TILE_VECTORS 4
+#define EK_PADDED_TILE_ROWS 2
+#define EK_FLOAT_RUN 4
 
+EK_INLINE ek_vec ek_splat_of_run(const float *x, int i) { return ek_splat(vld1q_f32(x)[i]); }
 EK_INLINE float ek_lane_sum(ek_vec x) { return vaddvq_f32(x); }
-EK_INLINE void ek_store_int16(int16_t *to, ek_vec x) { vst1_s16(to, vqmovn_s32(vcvtnq_s32_f32(x))); }
+EK_INLINE int32x4_t ek_nearest(ek_vec x) { return vcvtnq_s32_f32(x); }
 
 EK_INLINE int ek_count_below(const float *sorted, int count, float x) {
     uint32x4_t below = vdupq_n_u32(0);
@@ -86,28 +102,9 @@ EK_INLINE ek_bytes ek_bytes_lookup(const int8_t *table, int count, ek_bytes inde
 #define EK_BYTE_LANES 1 /* its vectors flush tiny numbers to zero, which would move a split at zero */
 
 EK_INLINE float ek_lane_sum(ek_vec x) { return (x[0] + x[1]) + (x[2] + x[3]); }
-EK_INLINE void ek_store_int16(int16_t *to, ek_vec x) {
-    vst1_s16(to, vqmovn_s32(vcvtq_s32_f32((x + ek_splat(12582912.0f)) - ek_splat(12582912.0f))));
-}
+EK_INLINE int32x4_t ek_nearest(ek_vec x) { return vcvtq_s32_f32((x + ek_splat(12582912.0f)) - ek_splat(12582912.0f)); }
 #endif
 
-typedef int32x4_t ek_totals;
-typedef int8x16_t ek_quads;
+EK_INLINE void ek_store_int16(int16_t *to, ek_vec x) { vst1_s16(to, vqmovn_s32(ek_nearest(x))); }
 
-EK_INLINE void ek_store_int8(int8_t *to, ek_vec x) {
-    int16_t wide[4];
-    ek_store_int16(wide, x);
-    const int8x8_t bytes = vqmovn_s16(vcombine_s16(vld1_s16(wide), vld1_s16(wide)));
-    memcpy(to, &bytes, 4);
-}
-EK_INLINE ek_quads ek_quads_load(const int8_t *from) { return vld1q_s8(from); }
-EK_INLINE ek_totals ek_dot4(ek_totals sums, const int8_t *x, ek_quads w) {
-    const int8x16_t inputs = vreinterpretq_s8_s32(vdupq_n_s32(ek_word_at(x)));
-#ifdef __ARM_FEATURE_DOTPROD
-    return vdotq_s32(sums, w, inputs);
-#else /* no factor is -128, so two products fit 16 bits */
-    const int16x8_t low = vmull_s8(vget_low_s8(w), vget_low_s8(inputs)), high = vmull_s8(vget_high_s8(w), vget_high_s8(inputs));
-    return vpadalq_s16(sums, vcombine_s16(vpadd_s16(vget_low_s16(low), vget_high_s16(low)), vpadd_s16(vget_low_s16(high), vget_high_s16(high))));
-#endif
-}
-EK_INLINE ek_vec ek_totals_to_vec(ek_totals sums) { return vcvtq_f32_s32(sums); }
+#include "ek_quads_neon.h"

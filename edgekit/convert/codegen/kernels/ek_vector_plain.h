@@ -69,7 +69,12 @@ EK_INLINE ek_quads ek_quads_load(const int8_t *from) { return from; }
 EK_INLINE ek_totals ek_dot4(ek_totals sums, const int8_t *x, ek_quads w) { return sums + x[0] * w[0] + x[1] * w[1] + x[2] * w[2] + x[3] * w[3]; }
 EK_INLINE ek_vec ek_totals_to_vec(ek_totals sums) { return (float)sums; }
 
-/* With more lanes there are also ek_count_below (see ek_shallow_trees.h) and ek_bytes,
+/* An instruction set may also define, as ek_vector_neon.h and ek_quads_neon.h do:
+ * - EK_FLOAT_TILE_VECTORS, EK_BYTE_TILE_VECTORS and EK_PADDED_TILE_ROWS, where those tiles have another shape;
+ * - EK_FLOAT_RUN and EK_QUAD_RUN, the steps along the depth whose inputs it takes with one load;
+ * - EK_SLOW_DIVISION, with an ek_divide of its own.
+ *
+ * With more lanes there are also ek_count_below (see ek_shallow_trees.h) and ek_bytes,
  * with load, select (by a mask), above (a signed comparison that gives
  * a mask) and lookup (in a table of up to 256). */
 #define EK_BYTE_LANES 1
