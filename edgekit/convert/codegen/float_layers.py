@@ -9,13 +9,14 @@ import numpy as np
 
 from edgekit.convert.codegen import matrices
 from edgekit.convert.codegen.matrices import matrix, weight_type, window_fields
-from edgekit.convert.codegen.schedule import Fields, Struct, Table
+from edgekit.convert.codegen.schedule import Fields, Pointer, Struct, Table
 from edgekit.convert.codegen.scheduler import Scheduler, round_up
 from edgekit.ir import ops
 from edgekit.ir.ops import Node
 from edgekit.ir.tensor import Tensor, Weights
 
 _BLOCK_STEPS = 32  # of a recurrent layer, whose gates are held at once
+_BLOCK_VALUES = 4096  # of an image that one product takes
 _SPARE = 16  # of ek_product's scratch
 _GATES = {"sigmoid", "hard_sigmoid", "keras2_hard_sigmoid"}
 _BOUNDED = {*_GATES, "tanh", "softsign"}
@@ -25,47 +26,75 @@ def _table(y: Tensor, part: str, values: np.ndarray) -> Table:
     return Table(f"{y.name}_{part}", values.astype(np.float32))
 
 
+def _rounding_room(s: Scheduler, weights: Weights, count: int, rows: int) -> Pointer | None:
+    """What ek_product needs for `count` values in `rows` rows."""
+    if weights.scales is None:
+        return None
+    return s.scratch("int16", count + _SPARE + (2 * rows if weights.input_bits == 7 else 0))
+
+
+def _flags(s: Scheduler, y: Tensor, op: ops.Conv) -> str | int:
+    return "EK_THEN_RELU6" if y in s.ends_in_relu6 else "EK_THEN_RELU" if op.relu else 0
+
+
 def _conv_over_rows(s: Scheduler, x: Tensor, y: Tensor, op: ops.Conv) -> None:
     """A window over a sequence is one stretch of memory, so nothing needs to be gathered."""
     window = op.window or ops.Window()
     taps, stride, before = window.size[1], window.stride[1], window.before[1]
     after = max((y.rows - 1) * stride + taps - before - x.rows, 0)
     fields: Fields = {
-        "matrix": matrix(s, y.name, op.kernel, op.bias, plain_rows=not (before or after) and stride * x.width >= 4),
+        "matrix": matrix(s, y.name, op.kernel, op.bias, padded=bool(before or after)),
         "inputs": x.size,
         "stride": stride * x.width,
         "before": before * x.width,
         "after": after * x.width,
         "steps": y.rows,
-        "flags": "EK_THEN_RELU" if op.relu else 0,
+        "flags": _flags(s, y, op),
     }
-    room, scratch = (before + x.rows + after) * x.width + _SPARE, None
-    if op.kernel.scales is not None:
-        scratch = s.scratch("int16", room)
-    elif before or after:
-        scratch = s.scratch("float32", room)
+    count = (before + x.rows + after) * x.width
+    scratch = _rounding_room(s, op.kernel, count, y.rows)
+    if scratch is None and (before or after):
+        scratch = s.scratch("float32", count + _SPARE)
     s.call("ek_product.h", "ek_conv", Struct("ek_conv_layer", y.name, fields), s.at(x), s.at(y), scratch)
 
 
+def _block_of_pixels(y: Tensor, depth: int) -> int:
+    """Whole tiles whose inputs fit the first cache. A divisor of all pixels saves the code for a shorter block."""
+    most = int(np.clip(_BLOCK_VALUES // depth // 4, 4, 16)) * 4
+    return y.rows if y.rows <= most else next((n for n in range(most, most // 2, -4) if y.rows % n == 0), most)
+
+
 def _conv_over_pixels(s: Scheduler, x: Tensor, y: Tensor, op: ops.Conv) -> None:
-    kind, room = weight_type(op.kernel), s.tile_rows * op.kernel.depth
-    fields: Fields = {
-        "window": window_fields(op.window, x, y),
-        "matrix": matrix(s, y.name, op.kernel, op.bias),
-        "flags": "EK_THEN_RELU" if op.relu else 0,
-    }
-    patches = s.scratch("float32", room)
-    scratch = None if kind == "float32" else s.scratch("int16", room + _SPARE)
+    depth, flags, weights = op.kernel.depth, _flags(s, y, op), matrix(s, y.name, op.kernel, op.bias)
+    block = s.tile_rows if s.microcontroller else _block_of_pixels(y, depth)
+    scratch = _rounding_room(s, op.kernel, block * depth, block)
+    if op.window == ops.Window() and not s.microcontroller:
+        product, is_clamped = Struct("ek_matrix", y.name, weights), x in s.ends_in_relu6
+        s.call("ek_image.h", "ek_pointwise", product, y.rows, block, is_clamped, flags, s.at(x), s.at(y), scratch)
+        return
+    fields: Fields = {"window": window_fields(op.window, x, y), "matrix": weights, "flags": flags}
     layer = Struct("ek_conv2d_layer", y.name, fields)
-    s.call("ek_window.h", f"ek_conv2d_{kind}", layer, s.at(x), s.at(y), patches, scratch)
+    if s.microcontroller:
+        patches = s.scratch("float32", block * depth)
+        s.call("ek_window.h", f"ek_conv2d_{weight_type(op.kernel)}", layer, s.at(x), s.at(y), patches, scratch)
+    else:
+        patches = s.scratch("float32", block * depth + s.lanes)
+        s.call("ek_image.h", "ek_windowed", layer, block, s.at(x), s.at(y), patches, scratch)
+
+
+def _depthwise(s: Scheduler, x: Tensor, y: Tensor, op: ops.Conv) -> None:
+    window = Struct("ek_window", y.name, window_fields(op.window, x, y))
+    weights, bias = _table(y, "kernel", op.kernel.values), _table(y, "bias", op.bias)
+    if s.microcontroller:
+        s.call("ek_window.h", "ek_depthwise", window, weights, bias, s.at(x), s.at(y))
+    else:
+        s.call("ek_image.h", "ek_depthwise_strips", window, weights, bias, _flags(s, y, op), s.at(x), s.at(y))
 
 
 def _conv(s: Scheduler, node: Node, op: ops.Conv) -> None:
     (x,), y = node.inputs, node.output
     if op.depthwise:
-        window = Struct("ek_window", y.name, window_fields(op.window, x, y))
-        weights, bias = _table(y, "kernel", op.kernel.values), _table(y, "bias", op.bias)
-        s.call("ek_window.h", "ek_depthwise", window, weights, bias, s.at(x), s.at(y))
+        _depthwise(s, x, y, op)
     elif op.window and len(x.shape) == 3:
         _conv_over_pixels(s, x, y, op)
     else:
@@ -127,8 +156,9 @@ def _recurrent(s: Scheduler, node: Node, op: ops.Recurrent) -> None:
 
 def _affine(s: Scheduler, node: Node, op: ops.Affine) -> None:
     (x,), y = node.inputs, node.output
-    scale, shift = _table(y, "scale", op.scale), _table(y, "shift", op.shift)
-    s.call("ek_layers.h", "ek_affine", scale, shift, s.at(x), s.at(y), y.rows, y.width)
+    joined = math.gcd(y.rows, s.lanes) if y.width < s.lanes else 1  # narrow rows, such as pixels, fill vectors together
+    scale, shift = _table(y, "scale", np.tile(op.scale, joined)), _table(y, "shift", np.tile(op.shift, joined))
+    s.call("ek_layers.h", "ek_affine", scale, shift, s.at(x), s.at(y), y.rows // joined, y.width * joined)
 
 
 def _layer_norm(s: Scheduler, node: Node, op: ops.LayerNorm) -> None:

@@ -44,8 +44,8 @@ def _crossed_sums(weights: Weights) -> np.ndarray:
     return (quads[:, 0] * quads[:, 1]).sum(axis=(0, 1), dtype=np.int32)
 
 
-def matrix(s: Scheduler, name: str, weights: Weights, bias: np.ndarray | None, plain_rows: bool = True) -> Fields:
-    """Of an ek_matrix on float rows. `plain_rows` have no padding, and start at least 4 values apart."""
+def matrix(s: Scheduler, name: str, weights: Weights, bias: np.ndarray | None, padded: bool = False) -> Fields:
+    """Of an ek_matrix on float rows."""
     width = weights.outputs
 
     def per_output(part: str, values: np.ndarray, dtype: str = "float32") -> Table:
@@ -54,7 +54,9 @@ def matrix(s: Scheduler, name: str, weights: Weights, bias: np.ndarray | None, p
     fields: Fields = {"type": f"EK_{weight_type(weights).upper()}", "depth": weights.depth, "width": width}
     if weights.scales is not None:
         fields |= {"scale": per_output("scale", weights.scales), "limit": float(input_limit(weights))}
-    if weights.input_bits == 7 and plain_rows:
+    if weights.input_bits == 7:
+        fields["narrow"] = True
+    if weights.input_bits == 7 and s.on_arm and not padded:
         fields["crossed"] = per_output("crossed", _crossed_sums(weights), "int32")
     fields["weights"] = Table(f"{name}_weights", packed(s, weights))
     return fields if bias is None else fields | {"bias": per_output("bias", bias)}

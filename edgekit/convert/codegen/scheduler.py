@@ -18,12 +18,14 @@ class Scheduler:
         # The most of any instruction set that the layout is for.
         self.lanes = 1 if microcontroller else 16
         self.tile_rows = 2 if microcontroller else 4
+        self.on_arm = bool(target and target.is_arm_computer)
         # Any CPU can run gates of any width, but whole vectors are faster and padding is work.
-        self.gate_lanes = 4 if target and target.is_arm_computer else self.lanes
+        self.gate_lanes = 4 if self.on_arm else self.lanes
         self.operations: list[Operation] = []
         self.step = 0
         self.headers = {"ek_pipeline.h"}
         self.buffers: list[Buffer] = []  # sized in floats
+        self.ends_in_relu6: set[Tensor] = set()  # outputs of products that apply it themselves
         self.places: dict[Tensor, Buffer | Table] = {}
 
     def begin(self, title: str, stage: str) -> None:

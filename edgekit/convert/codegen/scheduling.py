@@ -1,6 +1,7 @@
 """Walk a pipeline's graph and decide what is called, in which order and on which memory."""
 
 from collections import Counter
+from dataclasses import replace
 from typing import Literal
 
 from edgekit.convert.codegen import copies, float_layers, integer_layers, memory, packed_trees
@@ -57,11 +58,20 @@ def _prepare(s: Scheduler, graph: Graph, node: Node, y: Tensor, feeds: Tensor | 
     s.add(Prepare(op.preprocessing, x.size // op.preprocessing.width, source, s.at(y), feeds))
 
 
+def fused_relu6(body: Graph) -> dict[Node, Node]:
+    """The ReLU6 that a float convolution applies itself on a computer. In the graph it stays a node, for quantizing."""
+    convs = (node for node in body.nodes if isinstance(node.op, ops.Conv) and not node.output.quantization)
+    readers = {node: body.only_reader(node.output) for node in convs}
+    return {node: reader for node, reader in readers.items() if reader and reader.op == ops.Activation("relu6")}
+
+
 def _body(s: Scheduler, body: Graph) -> Tensor | None:
     """A network itself refuses nothing. If it checks limits inside, this tensor tells afterwards what it found."""
     overwritable, beyond = _overwritable(body), None
-    for node in body.nodes:
-        _layer(s, node, overwritable, _NETWORK)
+    fused = {} if s.microcontroller else fused_relu6(body)
+    s.ends_in_relu6.update(relu6.output for relu6 in fused.values())
+    for node in (node for node in body.nodes if node not in fused.values()):
+        _layer(s, replace(node, outputs=fused.get(node, node).outputs), overwritable, _NETWORK)
         if isinstance(node.op, ops.Cast) and node.output.limits:
             (x,), is_first, beyond = node.inputs, not beyond, beyond or Tensor("beyond_limits", ())
             s.call("ek_pipeline.h", "ek_note_beyond", s.at(x), x.size, *node.output.limits, is_first, s.at(beyond))

@@ -10,7 +10,7 @@ class Scheme(enum.Enum):
     W16A16 = "w16a16"
     W8A16 = "w8a16"
     W8A8 = "w8a8"
-    W7A7 = "w7a7"  # the sum of a weight and an activation is still a byte, which saves multiplications on older Arm
+    W7A7 = "w7a7"  # the spare bit saves instructions on a CPU without dot products of bytes
     INTEGER = "integer"  # int8 throughout, with calibrated scales; for cores that lack an FPU or the RAM for floats
 
     @property

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from edgekit.convert.codegen.scheduler import round_up
+from edgekit.convert.codegen.scheduling import fused_relu6
 from edgekit.convert.quantize.dynamic import schemes_by_matrix
 from edgekit.convert.quantize.schemes import Scheme
 from edgekit.convert.search.rates import Rates, rates_of
@@ -29,6 +30,7 @@ _CACHE_BYTES, _BYTES_A_CYCLE = 24_576, 48  # weights beyond the first cache come
 _NATIVE_CALL, _LITERT_CALL, _LITERT_OPERATOR = 4000, 12_000, 200  # cycles, from Python
 _REFERENCE_RATE, _REFERENCE_VALUE = 0.7, 15  # of LiteRT's plain kernels, which also run int16 and a fused LSTM in int8
 _PANEL = 16  # LiteRT computes outputs in whole vectors
+_DEPTHWISE_SHARE = 0.4  # of the peak rate
 _TREE = 25  # cycles
 
 
@@ -45,12 +47,15 @@ def _product(rates: Rates, scheme: Scheme | None, rows: int, depth: int, width: 
 def _conv(node: Node, op: ops.Conv, scheme: Scheme | None, rates: Rates) -> float:
     (x,), y, depth = node.inputs, node.output, op.kernel.depth
     if op.depthwise:
-        return y.rows * op.kernel.values.size * rates.value
+        return y.rows * op.kernel.values.size * (rates.value if y.quantization else 1 / (_DEPTHWISE_SHARE * rates.peak))
     if y.quantization:
         return _product(rates, Scheme.W8A16, y.rows, depth, y.width) + 8 * y.size * rates.value
     if op.window and len(x.shape) == 3:
-        return _product(rates, scheme, y.rows, depth, y.width) + y.rows * depth * rates.value
-    if scheme is Scheme.W7A7 and op.window and any(op.window.before):  # padded rows gain nothing from it
+        copying = 0 if op.window == ops.Window() else rates.value / 4
+        rounding = rates.value / 4 if scheme else 0
+        return _product(rates, scheme, y.rows, depth, y.width) + y.rows * depth * (copying + rounding)
+    is_padded = op.window and any(op.window.before)
+    if scheme is Scheme.W7A7 and rates.is_arm and is_padded:  # Arm's shortcut is for whole rows
         scheme = Scheme.W8A8
     return _product(rates, scheme, y.rows, min(depth, x.size), y.width)  # padding is skipped
 
@@ -66,12 +71,13 @@ def _recurrent(node: Node, op: ops.Recurrent, schemes: dict[Weights, Scheme | No
 
 def _native(graph: Graph, scheme: Scheme | None, rates: Rates) -> float:
     schemes, cycles = schemes_by_matrix(graph, scheme, rates.is_arm), 0.0
+    fused = set(fused_relu6(graph).values())
     for node in graph.nodes:
         if isinstance(node.op, ops.Recurrent):
             cycles += _recurrent(node, node.op, schemes, rates)
         elif isinstance(node.op, ops.Conv):
             cycles += _conv(node, node.op, schemes[node.op.kernel], rates)
-        elif not isinstance(node.op, ops.Reshape | ops.Constant):
+        elif not isinstance(node.op, ops.Reshape | ops.Constant) and node not in fused:
             cycles += node.output.size * rates.value * (8 if node.output.quantization else 0.5)
     return cycles
 

@@ -23,6 +23,7 @@ from edgekit.ir.pipeline import Pipeline
 SHRINK_TO = (0.8, 0.6, 0.45, 0.3, 0.2, 0.1, 0.05)  # shares of the trees
 _SMALL_TREES = 1000  # nodes up to which if/else code can beat the tables
 _W8A8_PAYS = 10_000  # multiply-adds
+_LARGE = 10**9
 _SCHEMES = {"float32": None, "int16": Scheme.W16A16, "int8": Scheme.W8A16, "dynamic": Scheme.W8A16}
 
 
@@ -95,11 +96,11 @@ def _precisions(pipeline: Pipeline, given: str | None, options: Options, on_boar
     return [p for p in forms.PRECISIONS if p != "int16" or not pipeline.schema.image]
 
 
-def _image_layer(pipeline: Pipeline) -> str:
-    """XNNPACK is near the peak on these, and a large network takes minutes to compile as C."""
-    for node in pipeline.graph.layers:
-        if isinstance(node.op, ops.Conv) and node.op.window and len(node.inputs[0].shape) == 3:
-            return f"layer {node.layer} is generated as C only with --engine native"
+def _large_image_network(pipeline: Pipeline) -> str:
+    """LiteRT is near the peak rate on these, and checking the native forms as well would take many minutes."""
+    windowed = (node for node in pipeline.graph.layers if isinstance(node.op, ops.Conv) and node.op.window)
+    if pipeline.graph.multiply_adds > _LARGE and any(len(node.inputs[0].shape) == 3 for node in windowed):
+        return "an image network of this size is generated as C only with --engine native"
     return ""
 
 
@@ -129,7 +130,7 @@ def _of_networks(
     elif options.engine == "native" and (obstacle or not native):
         raise UnsupportedError(f"{obstacle or 'the native engine has no float16'}; use --engine litert")
     elif options.engine == "auto":
-        obstacle = obstacle or _image_layer(pipeline)
+        obstacle = obstacle or _large_image_network(pipeline)
 
     notes, native = [], [] if obstacle or options.engine == "litert" else native
     if obstacle and on_board:  # TensorFlow may turn the layer into operators that have kernels

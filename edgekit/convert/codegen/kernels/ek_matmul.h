@@ -11,7 +11,15 @@
 #include "ek_vector.h"
 
 typedef enum { EK_FLOAT32, EK_INT16, EK_INT8, EK_W8A8 } ek_weight_type;
-enum { EK_THEN_RELU = 1, EK_ACCUMULATE = 2 };
+enum { EK_THEN_RELU = 1, EK_ACCUMULATE = 2, EK_THEN_AT_MOST_6 = 4, EK_THEN_RELU6 = EK_THEN_RELU | EK_THEN_AT_MOST_6 };
+
+EK_INLINE ek_vec ek_then(int flags, ek_vec x) {
+    x = flags & EK_THEN_RELU ? ek_at_least(x, 0.0f) : x;
+#ifndef EK_MICROCONTROLLER /* whose flags are known only at run time */
+    x = flags & EK_THEN_AT_MOST_6 ? ek_at_most(x, 6.0f) : x;
+#endif
+    return x;
+}
 
 /* A microcontroller's registers hold one narrow panel. No instruction set's tile has more than 4 rows. */
 #ifdef EK_MICROCONTROLLER
@@ -37,6 +45,7 @@ typedef struct {
     const float *scale; /* of integer weights, per output */
     const float *bias;  /* or NULL */
     float limit;        /* the largest integer input at which no sum can overflow */
+    int narrow;         /* EK_W8A8 with 7 bits: weights up to 63, and a limit of 64 */
     const int32_t *crossed; /* or NULL: see ek_byte_runs. For each output, the sum of w0 * w1 over the whole runs */
 } ek_matrix;
 
@@ -45,7 +54,7 @@ typedef struct {
     int stride;
     int first, last; /* values outside [first, last) are zero padding, and are skipped */
     float scale;
-    const int32_t *crossed; /* with the matrix's: for each row, the sum of x0 * x1 */
+    const int32_t *excess; /* ek_row_excess of each, where the CPU takes its shortcut for 7 bits; else NULL */
 } ek_rows;
 
 /* The bounds are constants so that the loops unroll and the accumulators become registers. */
@@ -128,7 +137,7 @@ EK_INLINE ptrdiff_t ek_byte_runs(const int8_t *weights, int depth, int crossed, 
 }
 #endif
 
-EK_INLINE void ek_byte_tile(const ek_matrix *m, const int8_t *x, const int32_t *crossed, int stride, int rows, int column,
+EK_INLINE void ek_byte_tile(const ek_matrix *m, const int8_t *x, const int32_t *excess, int stride, int rows, int column,
                             int vectors, ptrdiff_t from, ptrdiff_t to, ek_vec out[][EK_ROW_VECTORS]) {
     const int panel = ek_panel(EK_W8A8), depth = (m->depth + 3) & ~3;
     const int8_t *weights = (const int8_t *)m->weights + ek_panel_start(column, panel, depth, 4) + from * panel;
@@ -137,8 +146,21 @@ EK_INLINE void ek_byte_tile(const ek_matrix *m, const int8_t *x, const int32_t *
     ek_totals sums[EK_TILE_ROWS][EK_ROW_VECTORS];
     EK_EACH_ROW EK_EACH_COLUMN sums[r][v] = (ek_totals){0};
 #ifdef EK_QUAD_RUN
-    if (crossed) i = ek_byte_runs(weights, depth, 1, x, stride, rows, vectors, m->depth / 4, sums);
+    if (excess) i = ek_byte_runs(weights, depth, 1, x, stride, rows, vectors, m->depth / 4, sums);
     i += ek_byte_runs(weights + 4 * i * panel, depth, 0, x + 4 * i, stride, rows, vectors, quads - i, sums);
+#endif
+#ifdef EK_HAS_NARROW
+    if (excess) {
+        const ptrdiff_t whole = ek_lesser((int)(quads + 1) & ~1, (int)((m->depth & ~7) - from) / 4);
+        for (const int8_t *w = weights; i < whole; i += 2, w += 8 * panel) {
+            EK_EACH_COLUMN {
+                const int8_t *step = w + EK_PANEL_OF(v) + 4 * EK_LANE_OF(v);
+                const ek_quads first = ek_narrow_load(step), second = ek_narrow_load(step + 4 * panel);
+                EK_EACH_ROW sums[r][v] = ek_dot_narrow(sums[r][v], x + r * stride + 4 * i, first, second);
+            }
+        }
+        EK_EACH_ROW EK_EACH_COLUMN sums[r][v] = ek_less_excess(sums[r][v], excess[r]);
+    }
 #endif
     for (weights += 4 * i * panel; i < quads; i++, weights += 4 * panel) {
         EK_EACH_COLUMN {
@@ -147,16 +169,16 @@ EK_INLINE void ek_byte_tile(const ek_matrix *m, const int8_t *x, const int32_t *
         }
     }
 #ifdef EK_HAS_CROSSED
-    if (crossed) {
-        EK_EACH_ROW EK_EACH_COLUMN out[r][v] = ek_uncrossed(sums[r][v], crossed[r], m->crossed + column + v * EK_LANES);
+    if (excess) {
+        EK_EACH_ROW EK_EACH_COLUMN out[r][v] = ek_uncrossed(sums[r][v], excess[r], m->crossed + column + v * EK_LANES);
         return;
     }
 #endif
-    (void)crossed;
+    (void)excess;
 #ifdef EK_HAS_EXCESS
     EK_EACH_ROW {
-        const int32_t excess = ek_excess(x + r * stride, quads);
-        EK_EACH_COLUMN sums[r][v] = ek_less_excess(sums[r][v], excess);
+        const int32_t of_row = ek_excess(x + r * stride, quads);
+        EK_EACH_COLUMN sums[r][v] = ek_less_excess(sums[r][v], of_row);
     }
 #endif
     EK_EACH_ROW EK_EACH_COLUMN out[r][v] = ek_totals_to_vec(sums[r][v]);
@@ -192,8 +214,8 @@ EK_INLINE void ek_tile(const ek_matrix *m, ek_rows x, int row, int rows, int col
     if (m->type == EK_FLOAT32) {
         ek_float_tile(m, (const float *)x.data + row * x.stride + from, x.stride, rows, column, vectors, from, to, out);
     } else if (m->type == EK_W8A8) {
-        const int32_t *crossed = x.crossed ? x.crossed + row : NULL;
-        ek_byte_tile(m, (const int8_t *)x.data + row * x.stride + (from & ~3), crossed, x.stride, rows, column, vectors, from & ~3, to, out);
+        const int start = from & (x.excess ? ~7 : ~3);
+        ek_byte_tile(m, (const int8_t *)x.data + row * x.stride + start, x.excess ? x.excess + row : NULL, x.stride, rows, column, vectors, start, to, out);
     } else {
         ek_sums sums[EK_TILE_ROWS][EK_ROW_VECTORS];
         ek_integer_tile(m, m->type, (const int16_t *)x.data + row * x.stride + (from & ~1), x.stride, rows, column, vectors, from & ~1, to, sums);
@@ -206,8 +228,7 @@ EK_INLINE void ek_tile(const ek_matrix *m, ek_rows x, int row, int rows, int col
         const ek_vec scale = m->scale ? ek_load(m->scale + column + at, EK_LANES) * ek_splat(x.scale) : ek_splat(1.0f);
         EK_EACH_ROW {
             const ek_vec held = flags & EK_ACCUMULATE ? ek_load(y + r * m->width + at, n) : bias;
-            const ek_vec value = ek_fma(out[r][v], scale, held);
-            out[r][v] = flags & EK_THEN_RELU ? ek_at_least(value, 0.0f) : value;
+            out[r][v] = ek_then(flags, ek_fma(out[r][v], scale, held));
         }
     }
     EK_EACH_ROW EK_EACH_COLUMN if (v * EK_LANES < width) { /* apart from the loads, so that Arm can pair them */

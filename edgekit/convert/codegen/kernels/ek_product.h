@@ -65,6 +65,21 @@ EK_INLINE void ek_store_rounded(const ek_matrix *m, void *to, int at, ek_vec x) 
     else ek_store_int16((int16_t *)to + at, x);
 }
 
+/* Those of ek_rows, which go behind the rounded values. */
+EK_INLINE const int32_t *ek_excesses(const ek_matrix *m, ek_input x, void *scratch) {
+#if defined(EK_HAS_NARROW) || defined(EK_HAS_CROSSED)
+#ifdef EK_HAS_CROSSED
+    if (!m->crossed) return NULL;
+#endif
+    if (!m->narrow) return NULL;
+    int32_t *excess = (int32_t *)scratch + (x.before + x.count + x.after) / 4 + 2;
+    for (int row = 0; row < x.rows; row++) excess[row] = ek_row_excess((const int8_t *)scratch + row * x.stride, m->depth);
+    return excess;
+#else
+    return (void)m, (void)x, (void)scratch, NULL;
+#endif
+}
+
 /* One band of the values, rounded at the scale of `peak`. */
 EK_INLINE ek_rows ek_rounded(const ek_matrix *m, ek_input x, float peak, int32_t least, int32_t most, void *scratch) {
     const size_t size = m->type == EK_W8A8 ? 1 : 2;
@@ -81,14 +96,7 @@ EK_INLINE ek_rows ek_rounded(const ek_matrix *m, ek_input x, float peak, int32_t
     }
     memset((char *)scratch + (size_t)(x.before + x.count) * size, 0, (size_t)x.after * size);
     const float scale = peak <= FLT_MAX ? (peak + 1e-30f) / m->limit : NAN;
-    int32_t *crossed = NULL;
-#ifdef EK_HAS_CROSSED
-    if (m->crossed) { /* such rows have no padding */
-        crossed = (int32_t *)scratch + x.count / 4 + 2;
-        for (int row = 0; row < x.rows; row++) crossed[row] = ek_crossed_inputs((int8_t *)scratch + row * x.stride, m->depth / 16);
-    }
-#endif
-    return (ek_rows){scratch, x.stride, x.before, x.before + x.count, scale, crossed};
+    return (ek_rows){scratch, x.stride, x.before, x.before + x.count, scale, ek_excesses(m, x, scratch)};
 }
 
 EK_INLINE ek_rows ek_padded(ek_input x, float *scratch) {
@@ -102,7 +110,7 @@ EK_INLINE ek_rows ek_padded(ek_input x, float *scratch) {
 EK_INLINE void ek_in_bands(const ek_matrix *matrix, ek_weight_type type, ek_input x, int flags, float *y, void *scratch) {
     ek_matrix m = *matrix;
     m.type = type; /* a constant, so that the other types' code falls away */
-    m.crossed = NULL;
+    m.narrow = 0;
     int32_t most = INT32_MAX;
     for (int band = 1; most; band++, flags |= EK_ACCUMULATE) {
         const int32_t peak = ek_peak(x.values, x.count, most), faint = ek_faint(&m, peak);
@@ -110,7 +118,7 @@ EK_INLINE void ek_in_bands(const ek_matrix *matrix, ek_weight_type type, ek_inpu
         const int32_t least = band < EK_BANDS && ek_mostly_faint(x.values, x.count, faint, most) ? cut : 0;
         const ek_rows rows = ek_rounded(&m, x, ek_from_bits(peak), least, most, scratch);
         for (int column = 0; column < m.width; column += EK_BAND_TILE) {
-            const int width = ek_lesser(EK_BAND_TILE, m.width - column), now = least ? flags & ~EK_THEN_RELU : flags;
+            const int width = ek_lesser(EK_BAND_TILE, m.width - column), now = least ? flags & ~EK_THEN_RELU6 : flags;
             int row = 0;
             for (; EK_LANES > 1 && width == EK_BAND_TILE && row + EK_TILE_ROWS <= x.rows; row += EK_TILE_ROWS) {
                 ek_tile(&m, rows, row, EK_TILE_ROWS, column, EK_BAND_TILE, now, y);
@@ -131,7 +139,7 @@ EK_DEFINE_BANDS(ek_bands_int8, EK_INT8)
 EK_DEFINE_BANDS(ek_bands_w8a8, EK_W8A8)
 
 /* As ek_matmul. `bound` is a known limit on the values' size, or 0. `scratch` has room for them, their padding and
- * 16 more, and may be NULL for float weights without padding. */
+ * 16 more, and for a narrow matrix an int32 for each row. It may be NULL for float weights without padding. */
 EK_INLINE void ek_product(const ek_matrix *m, ek_input x, float bound, int flags, int backwards, float *y, void *scratch) {
     if (m->type == EK_FLOAT32) {
         ek_matmul(m, ek_padded(x, scratch), x.rows, flags, backwards, y);

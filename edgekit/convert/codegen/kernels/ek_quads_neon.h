@@ -80,10 +80,10 @@ EK_INLINE ek_totals ek_dot_run(ek_totals sums, ek_run_inputs x, const ek_quads *
     return sums;
 }
 
-/* What a crossed ek_dot_run adds too much because of the inputs, over `runs` of 16. */
-EK_INLINE int32_t ek_crossed_inputs(const int8_t *x, int runs) {
+/* What a crossed ek_dot_run adds too much to a row because of its inputs. */
+EK_INLINE int32_t ek_row_excess(const int8_t *x, int depth) {
     int32x4_t sums = vdupq_n_s32(0);
-    for (; runs; runs--, x += 16) {
+    for (; depth >= 16; depth -= 16, x += 16) {
         const int32x2x2_t apart = vld2_s32((const int32_t *)(const void *)x);
         sums = vpadalq_s16(sums, vmull_s8(vreinterpret_s8_s32(apart.val[0]), vreinterpret_s8_s32(apart.val[1])));
     }

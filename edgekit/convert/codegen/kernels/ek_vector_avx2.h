@@ -59,6 +59,25 @@ EK_INLINE ek_totals ek_dot4(ek_totals sums, const int8_t *x, ek_quads w) { /* on
 }
 EK_INLINE ek_vec ek_totals_to_vec(ek_totals sums) { return ek_sums_to_vec(sums); }
 
+/* Two quads of 7 bits. The weights gain 64, which makes them unsigned, and four such products fit 16 bits. */
+#define EK_HAS_NARROW
+EK_INLINE ek_quads ek_narrow_load(const int8_t *from) { return _mm256_add_epi8(ek_quads_load(from), _mm256_set1_epi8(64)); }
+EK_INLINE ek_totals ek_dot_narrow(ek_totals sums, const int8_t *x, ek_quads first, ek_quads second) {
+    const __m256i products = _mm256_add_epi16(_mm256_maddubs_epi16(first, _mm256_set1_epi32(ek_word_at(x))),
+                                              _mm256_maddubs_epi16(second, _mm256_set1_epi32(ek_word_at(x + 4))));
+    return ek_dot2(sums, products, _mm256_set1_epi16(1));
+}
+EK_INLINE ek_totals ek_less_excess(ek_totals sums, int32_t excess) { return _mm256_sub_epi32(sums, _mm256_set1_epi32(excess)); }
+/* What ek_dot_narrow adds too much to a row. */
+EK_INLINE int32_t ek_row_excess(const int8_t *x, int depth) {
+    const __m128i sign = _mm_set1_epi8(-128), zero = _mm_setzero_si128();
+    __m128i sums = zero; /* of the bytes, each with 128 more */
+    int i = 0;
+    for (; i + 16 <= depth; i += 16) sums += _mm_sad_epu8(_mm_loadu_si128((const void *)(x + i)) ^ sign, zero);
+    if (depth & 8) sums += _mm_sad_epu8(_mm_move_epi64(_mm_loadl_epi64((const void *)(x + i)) ^ sign), zero);
+    return 64 * ((int32_t)(sums[0] + sums[1]) - 128 * (depth & ~7));
+}
+
 EK_INLINE int ek_count_below(const float *sorted, int count, float x) {
     const __m256 low = _mm256_cmp_ps(_mm256_loadu_ps(sorted), _mm256_set1_ps(x), _CMP_LT_OQ);
     if (count == 8) return __builtin_popcount((unsigned)_mm256_movemask_ps(low));

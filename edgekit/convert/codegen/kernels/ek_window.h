@@ -43,30 +43,35 @@ typedef struct {
     int flags;
 } ek_conv2d_layer;
 
-/* `patches` holds a tile's windows; `scratch` is what ek_product needs for as many. */
+/* The window of one output pixel, with zeros for its padding. */
+EK_INLINE void ek_patch(const ek_window *w, const float *x, int out_y, int out_x, float *patch) {
+    const ek_overlap o = ek_overlap_at(w, out_y, out_x);
+    if (o.rows < w->size_y || o.columns < w->size_x) memset(patch, 0, (size_t)(w->size_y * w->size_x * w->channels) * sizeof *patch);
+    for (int row = 0; row < o.rows; row++) {
+        const float *from = x + o.input + row * w->width * w->channels;
+        float *to = patch + o.tap + row * w->size_x * w->channels;
+        for (int i = 0; i < o.columns * w->channels; i++) to[i] = from[i];
+    }
+}
+
+/* For ek_product. Without outliers one scale serves every patch of an image. */
+EK_INLINE float ek_common_bound(const ek_matrix *m, const float *x, int count) {
+    if (m->type == EK_FLOAT32) return 0.0f;
+    const int32_t peak = ek_peak(x, count, INT32_MAX);
+    return ek_mostly_faint(x, count, ek_faint(m, peak), INT32_MAX) ? 0.0f : ek_from_bits(peak);
+}
+
+/* For a microcontroller, where all layers share this code; ek_image.h has a computer's. `patches` holds a tile's
+ * windows, and `scratch` is what ek_product needs for as many. */
 EK_INLINE void ek_conv2d(const ek_conv2d_layer *l, ek_weight_type type, const float *x, float *y, float *patches, void *scratch) {
     const ek_window *w = &l->window;
     ek_matrix matrix = l->matrix;
     matrix.type = type; /* a constant, so that the other types' code falls away */
     const int depth = l->matrix.depth, pixels = w->out_height * w->out_width;
-    const int count = w->height * w->width * w->channels;
-    float bound = 0.0f; /* without outliers one scale serves all tiles */
-    if (type != EK_FLOAT32) {
-        const int32_t peak = ek_peak(x, count, INT32_MAX);
-        if (!ek_mostly_faint(x, count, ek_faint(&matrix, peak), INT32_MAX)) bound = ek_from_bits(peak);
-    }
+    const float bound = ek_common_bound(&matrix, x, w->height * w->width * w->channels);
     for (int pixel = 0; pixel < pixels; pixel += EK_TILE_ROWS, y += EK_TILE_ROWS * l->matrix.width) {
         const int rows = ek_lesser(EK_TILE_ROWS, pixels - pixel);
-        for (int r = 0; r < rows; r++) {
-            const ek_overlap o = ek_overlap_at(w, (pixel + r) / w->out_width, (pixel + r) % w->out_width);
-            float *patch = patches + r * depth;
-            if (o.rows < w->size_y || o.columns < w->size_x) memset(patch, 0, (size_t)depth * sizeof *patch);
-            for (int row = 0; row < o.rows; row++) {
-                const float *from = x + o.input + row * w->width * w->channels;
-                float *to = patch + o.tap + row * w->size_x * w->channels;
-                for (int i = 0; i < o.columns * w->channels; i++) to[i] = from[i];
-            }
-        }
+        for (int r = 0; r < rows; r++) ek_patch(w, x, (pixel + r) / w->out_width, (pixel + r) % w->out_width, patches + r * depth);
         ek_product(&matrix, (ek_input){patches, rows * depth, 0, 0, depth, rows}, bound, l->flags, 0, y, scratch);
     }
 }
@@ -78,7 +83,6 @@ EK_INLINE void ek_conv2d(const ek_conv2d_layer *l, ek_weight_type type, const fl
 EK_DEFINE_CONV2D(ek_conv2d_float32, EK_FLOAT32)
 EK_DEFINE_CONV2D(ek_conv2d_int16, EK_INT16)
 EK_DEFINE_CONV2D(ek_conv2d_int8, EK_INT8)
-EK_DEFINE_CONV2D(ek_conv2d_w8a8, EK_W8A8)
 
 EK_SHARED void ek_depthwise(const ek_window *w, const float *weights, const float *bias, const float *x, float *y) {
     EK_EACH_PIXEL(w, y, w->channels) EK_EACH_VECTOR(w->channels, {
