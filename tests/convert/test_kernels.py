@@ -19,7 +19,7 @@ from edgekit.convert.workspace import host_levels
 from edgekit.device_profiles.targets import levels_of
 from edgekit.edge_runtime.runner import Runner
 from edgekit.importers.keras import keras2
-from edgekit.inputs.schema import split
+from edgekit.inputs.schema import join, split
 from edgekit.ir import activations
 from edgekit.ir.tensor import Weights
 from edgekit.toolchain.arm_library import ArmLibrary
@@ -104,7 +104,7 @@ def assert_close(model, source, x, tolerance):
 
 @pytest.mark.parametrize(
     ("build", "scheme"),
-    [(plumbing, "float32"), *((build, p) for build in (convolutions, recurrences) for p in TOLERANCE if p != "w7a7")],
+    [(plumbing, "float32"), *((build, p) for build in (convolutions, recurrences) for p in TOLERANCE)],
 )
 def test_layers_match_keras_on_every_cpu_level(workspace, keras, rng, build, scheme):
     source = shaken(build(keras), rng)
@@ -139,10 +139,37 @@ def deep_products(keras):
     )
 
 
-@pytest.mark.parametrize("scheme", ["float32", "w8a8", "w7a7"])
-def test_the_layout_for_arm_matches_keras_on_arm_and_on_this_machine(workspace, keras, rng, scheme):
-    source = shaken(deep_products(keras), rng)
-    x = rng.normal(size=(4, 7, 45)).astype(np.float32)
+def images(keras):
+    """Strips at both edges and inside, blocks with a remainder, and windows larger than the image."""
+    k = keras.layers
+
+    def clamped(layer):
+        return lambda x: k.ReLU(6)(layer(x))
+
+    def separable(x):
+        return clamped(k.Conv2D(21, 1))(clamped(k.DepthwiseConv2D(3, padding="same"))(k.Conv2D(27, 1)(x)))
+
+    return branches(
+        keras,
+        (6, 19, 5),
+        separable,
+        clamped(k.DepthwiseConv2D(3, 2, "same")),
+        k.DepthwiseConv2D((2, 5)),
+        k.DepthwiseConv2D((7, 3), 3, "same"),
+        clamped(k.Conv2D(10, 3, 2, "same")),
+        k.Conv2D(3, (2, 3)),
+        k.Conv2D(4, 1, 2),
+        k.Rescaling(0.5, -1),
+    )
+
+
+@pytest.mark.parametrize(
+    ("build", "scheme"),
+    [*((deep_products, scheme) for scheme in ("float32", "w8a8", "w7a7")), (images, "float32"), (images, "w7a7")],
+)
+def test_the_layout_for_arm_matches_keras_on_arm_and_on_this_machine(workspace, keras, rng, build, scheme):
+    source = shaken(build(keras), rng)
+    x = rng.normal(0, 4 if build is images else 1, (4, *source.input_shape[1:])).astype(np.float32)  # beyond 6
     code = emitted(lowered(source), scheme, target=ARM_LEVELS[0])
     for level in [host_levels()[0], *ARM_LEVELS[:3]]:
         found, refused = runner_on(workspace, code, level).run(x.reshape(len(x), -1))
@@ -151,15 +178,28 @@ def test_the_layout_for_arm_matches_keras_on_arm_and_on_this_machine(workspace, 
 
 
 @pytest.mark.parametrize(("scheme", "weight", "value"), [("w8a8", 127, 127), ("w7a7", 63, 64)])
-def test_products_of_bytes_are_exact_at_their_extremes_on_arm(workspace, keras, rng, scheme, weight, value):
-    source = keras.Sequential([keras.Input((5, 70)), keras.layers.Dense(36, use_bias=False)])
-    kernel, x = rng.choice([-weight, weight], (70, 36)), rng.choice([-value, value], (4, 5, 70))
-    kernel[:, :2], x[0], x[1] = [weight, -weight], value, -value
-    source.set_weights([kernel])
+def test_products_of_bytes_are_exact_at_their_extremes(workspace, keras, rng, scheme, weight, value):
+    k = keras.layers
+    source = branches(keras, (5, 70), k.Dense(36, use_bias=False), k.Conv1D(9, 7, padding="same", use_bias=False))
+    kernels = [rng.choice([-weight, weight], kernel.shape) for kernel in source.get_weights()]
+    for kernel in kernels:
+        kernel[..., :2] = weight, -weight
+    source.set_weights(kernels)
+    x = rng.choice([-value, value], (4, 5, 70)).astype(np.float32)
+    x[0], x[1] = value, -value
     code = emitted(lowered(source), scheme, target=ARM_LEVELS[0])
-    for level in ARM_LEVELS[:3]:
-        found, _ = runner_on(workspace, code, level).run(x.reshape(4, -1).astype(np.float32))
-        np.testing.assert_array_equal(found, (x @ kernel).reshape(4, -1), str(level))
+    for level in [*host_levels(), *ARM_LEVELS[:3]]:
+        found, _ = runner_on(workspace, code, level).run(x.reshape(4, -1))
+        np.testing.assert_array_equal(found, join(list(map(np.asarray, source(x)))), str(level))
+
+
+def test_a_relu6_hides_no_overflow_from_the_integer_product_behind_it(workspace, keras):
+    k, first = keras.layers, keras.Input((2, 2, 32))
+    grown = k.Activation("exponential")(first)
+    source = keras.Model(first, k.Conv2D(3, 1)(k.ReLU(6)(k.DepthwiseConv2D(1)(k.Subtract()([grown, grown])))))
+    x = np.zeros((2, 128), np.float32)
+    x[1, 70] = 200
+    assert compiled(workspace, source, scheme="w8a8").runner.run(x)[1].tolist() == [False, True]
 
 
 def test_activations_match_far_into_their_tails(workspace, keras):
@@ -308,7 +348,7 @@ int main(void) {
 def example(keras, rng, kind):
     """A source, its scheme, inputs and flat outputs."""
     if kind in TOLERANCE:
-        build = {"w7a7": deep_products, "w16a16": recurrences, "float32": plumbing}.get(kind, convolutions)
+        build = {"w7a7": images, "w16a16": recurrences, "float32": plumbing}.get(kind, convolutions)
         source = shaken(build(keras), rng)
         x = rng.normal(size=(3, *source.input_shape[1:])).astype(np.float32)
         return source, kind, x, np.hstack([np.reshape(y, (len(x), -1)) for y in source(x)])
