@@ -122,6 +122,18 @@ def test_equalizing_the_graph_rescues_channels_of_very_different_size(workspace,
 
 
 @needs("gcc")
+def test_balancing_keeps_the_small_weights_of_a_dense_layer_with_a_normalization_in_it(workspace, keras, rng):
+    network = keras.Sequential([keras.Input((64,)), keras.layers.Dense(16)])
+    sizes = np.where(np.arange(64) < 2, 0.01, 1)  # two inputs are tiny, and so their weights are huge
+    network.set_weights([rng.normal(size=(64, 16)) / sizes[:, None], np.zeros(16)])
+    x = (rng.normal(size=(200, 64)) * sizes).astype(np.float32)
+    plain, balanced = (
+        relative_error(answers(workspace, quantized(workspace, network, x, Scheme.W8A16, care), x), network(x).numpy())
+        for care in (Care.PLAIN, Care.GPTQ)
+    )
+    assert balanced < 0.02 < plain / 5
+
+
 def test_one_sensitive_layer_does_not_cost_a_board_the_integer_form(keras, rng, tmp_path):
     """The columns differ in size by far more than int8 can hold, until the first layer has normalized them."""
     k, sizes = keras.layers, np.geomspace(0.01, 100, 12)

@@ -2,9 +2,12 @@
 
 from dataclasses import replace
 
-from edgekit.convert.quantize.ranges import Spread
+import numpy as np
+
+from edgekit.convert.quantize.activity import Patches
+from edgekit.convert.quantize.ranges import Spread, input_gains
 from edgekit.ir import ops
-from edgekit.ir.graph import Graph
+from edgekit.ir.graph import Builder, Graph
 from edgekit.ir.ops import Node
 from edgekit.ir.tensor import Tensor, Weights
 
@@ -36,3 +39,19 @@ def equalize(graph: Graph, spreads: dict[Tensor, Spread]) -> Graph:
             undone = second.kernel.values / (gains if second.depthwise else gains[:, None])
             convs[after] = replace(second, kernel=Weights(undone))
     return graph.with_ops(lambda node: convs.get(node, node.op))
+
+
+def balance(graph: Graph, patches: Patches) -> tuple[Graph, Patches]:
+    """Dense layers get their `input_gains` as a node of its own. Also returns what the new kernels see."""
+    builder, patches = Builder(graph.inputs), dict(patches)
+    for node in graph.nodes:
+        op, inputs = node.op, node.inputs
+        builder.name, builder.layer = node.output.name, node.layer
+        is_dense = isinstance(op, ops.Conv) and not op.window and op.kernel in patches
+        if isinstance(op, ops.Conv) and is_dense and (gains := input_gains(op.kernel.values[0, 0])) is not None:
+            gains = gains / gains.max()  # so that no value grows, and none can overflow
+            kernel = Weights(op.kernel.values / gains[:, None])
+            patches[kernel] = patches[op.kernel] * gains
+            op, inputs = replace(op, kernel=kernel), (builder.add(ops.Affine(gains, np.zeros_like(gains)), inputs),)
+        builder.add(op, inputs, node.output)
+    return builder.graph(graph.outputs), patches

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from edgekit.convert.quantize.activity import Activity
 from edgekit.convert.quantize.dynamic import dynamic
-from edgekit.convert.quantize.equalize import equalize
+from edgekit.convert.quantize.equalize import balance, equalize
 from edgekit.convert.quantize.integer import integer, quantizations
 from edgekit.convert.quantize.schemes import Scheme
 from edgekit.convert.quantize.sensitivity import sensitive
@@ -19,14 +19,15 @@ class Care(enum.IntEnum):
     """Each adds to the one before."""
 
     PLAIN = 0  # weights go to their nearest step, and ranges hold every value that was seen
-    GPTQ = 1  # rounding errors cancel. For the integer scheme, channels are equalized and ranges clipped as well
+    GPTQ = 1  # rounding errors cancel, and channels are rescaled. The integer scheme also clips its ranges
     MIXED = 2  # the most sensitive layers of the integer scheme keep float activations
 
 
 def quantize(graph: Graph, scheme: Scheme, care: Care, observe: Callable[[], Activity], workspace: Workspace) -> Graph:
     """`observe` gives the graph's activity, and is called only if that is needed."""
     if scheme is not Scheme.INTEGER:
-        return dynamic(graph, scheme, observe().patches() if care else {}, workspace.on_arm)
+        graph, patches = balance(graph, observe().patches()) if care else (graph, {})
+        return dynamic(graph, scheme, patches, workspace.on_arm)
     activity = observe()
     of_inputs = dict(zip(graph.inputs, activity.calibration.limits, strict=True))
     if care:

@@ -10,6 +10,7 @@ Key = TypeVar("Key")
 _DRAWN = 100_000
 _HEADROOM = 1.25  # for samples that calibration has not seen
 _MOST_GAIN = 16
+_UNEVEN = 3
 _NOISE_KEPT = 0.25  # of all the rounding noise, in a mixed form
 
 
@@ -63,3 +64,10 @@ def spreads(samples: Iterable[Mapping[Key, np.ndarray]], count: int) -> dict[Key
 def quietest(noise: np.ndarray) -> np.ndarray:
     """Of tensors whose rounding disturbs the outputs this much, the indices of those that a mixed form rounds."""
     return np.argsort(noise)[np.cumsum(np.sort(noise)) <= _NOISE_KEPT * noise.sum()]
+
+
+def input_gains(matrix: np.ndarray) -> np.ndarray | None:
+    """Where a normalization was folded into a dense layer, its inputs weigh very differently, and int8 loses the small
+    weights. These factors take that scale out again. They are whole numbers, which int8 holds exactly."""
+    sizes = np.sqrt(np.mean(matrix**2, axis=1))
+    return np.ceil(255 * sizes / sizes.max()).clip(1, 255) if sizes.max() > _UNEVEN * np.median(sizes) else None

@@ -147,7 +147,8 @@ def _least_on_litert(network: ops.Network | ops.External, form: Form, rates: Rat
     width = min(FILE_BYTES[kind] for kind in kinds)
     products = sum(weights * rows / rate + _fetching(weights * width) for weights, rows in _uses(network))
     steps = 0 if not form.recurrence or form.recurrence == "fused" else sum(_recurrent_steps(network))
-    return _LITERT_CALL + products + steps * _STEP_OPERATORS * _LITERT_OPERATOR
+    values = sum(node.output.size for node in _layers(network) if isinstance(node.op, ops.Conv))
+    return _LITERT_CALL + products + 2 * values * rates.value + steps * _STEP_OPERATORS * _LITERT_OPERATOR
 
 
 def least_cycles(pipeline: Pipeline, spec: Spec, device: Device) -> float:

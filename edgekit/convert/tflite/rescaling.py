@@ -6,7 +6,6 @@ from edgekit.convert.quantize import gptq, ranges
 from edgekit.convert.tflite.editable import Editable, Layer, Samples
 from edgekit.formats import tflite_file
 
-_UNEVEN = 3
 _SCALE_FREE = ("PAD", "MAX_POOL_2D", "AVERAGE_POOL_2D", "MEAN")
 
 
@@ -38,13 +37,10 @@ def equalize(network: Editable, spreads: dict[int, ranges.Spread]) -> None:
 
 
 def balanced(content: bytes) -> bytes:
-    """The converter folds a normalization into the dense layer behind it, and int8 then loses the small weights.
-    Where a layer's inputs weigh very differently, this takes that scale out again, as a product of its own."""
+    """Dense layers get their `input_gains` as a product of its own."""
     network, schema = Editable(content), tflite_file.schema()
     for layer in (layer for layer in network.layers if layer.kind == "FULLY_CONNECTED"):
-        sizes = np.sqrt(np.mean(layer.kernel[0, 0] ** 2, axis=1))
-        if sizes.max() > _UNEVEN * np.median(sizes):
-            gains = np.ceil(255 * sizes / sizes.max()).clip(1, 255)  # whole numbers, which int8 holds exactly
+        if (gains := ranges.input_gains(layer.kernel[0, 0])) is not None:
             layer.kernel[...] /= gains[:, None]
             scaled = network.add_tensor(network.graph.tensors[layer.input].shape)
             at, factors = network.graph.operators.index(layer.operator), network.add_constant(gains)
