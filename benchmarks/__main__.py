@@ -6,14 +6,15 @@ Exits 1 if a target is missed.
 import os
 import re
 import sys
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from benchmarks import arm, images, memory, networks, pipelines, startup, trees
-from benchmarks.common import Row
+from benchmarks.common import TableRow
 from edgekit.convert.workspace import host_levels
 
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
-SUITES = {
+SUITES: dict[str, Callable[[], Iterator[TableRow]]] = {
     "trees": trees.tuned,
     "networks": networks.tuned,
     "other-trees": trees.untuned,
@@ -28,8 +29,8 @@ missed = False
 for suite in sys.argv[1:] or SUITES:
     lines: list[str] = []
     for row in SUITES[suite]():
-        cells = row.cells() if isinstance(row, Row) else row
-        missed |= any("**missed**" in cell for cell in cells.values())
+        cells = row.cells()
+        missed |= row.missed
         lines = lines or ["| " + " | ".join(cells) + " |", "|---" * len(cells) + "|"]
         lines.append("| " + " | ".join(cells.values()) + " |")
         print(lines[-1], flush=True)

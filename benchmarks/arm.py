@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import networks, trees
-from benchmarks.common import lowered
+from benchmarks.common import PlainRow, lowered
 from edgekit.convert.quantize.dynamic import dynamic
 from edgekit.convert.quantize.schemes import Scheme
 from edgekit.convert.workspace import Workspace
@@ -17,9 +17,7 @@ from edgekit.ir.ops import Network
 from edgekit.toolchain.emulator import Core, Image
 
 
-def _counts(
-    work: str, model: object, scheme: Scheme | None, sample: np.ndarray, workspace: Workspace
-) -> dict[str, str]:
+def _counts(work: str, model: object, scheme: Scheme | None, sample: np.ndarray, workspace: Workspace) -> PlainRow:
     pipeline = lowered(model)
     if scheme:
         pipeline = pipeline.with_networks([Network(dynamic(op.body, scheme, {})) for op in pipeline.networks])
@@ -36,10 +34,10 @@ def _counts(
         core = Core(image, bare, code.program.context_bytes, sample.size, pipeline.task.size)
         np.testing.assert_allclose(core.call(sample)[1], expected, atol=1e-3)
         cells[name] = f"{core.instructions(sample, workspace.compiler):,}"
-    return cells
+    return PlainRow(cells)
 
 
-def run() -> Iterator[dict[str, str]]:
+def run() -> Iterator[PlainRow]:
     with tempfile.TemporaryDirectory() as folder:
         workspace = Workspace(Path(folder))
         for name, model, x, _ in networks.published():

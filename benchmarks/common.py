@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from edgekit.convert.passes.fuse import fuse_networks
 from edgekit.convert.workspace import host_levels
@@ -21,6 +21,30 @@ from edgekit.report.text import duration
 CACHE = Path(__file__).parents[1] / "build" / "benchmarks"
 OURS, HELD = "edgekit", "edgekit with AVX2"
 _PEAK = "\nprint(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
+
+
+class TableRow(Protocol):
+    """What a suite yields."""
+
+    @property
+    def missed(self) -> bool: ...
+
+    def cells(self) -> dict[str, str]: ...
+
+
+@dataclass(frozen=True)
+class PlainRow:
+    """A row whose cells are ready, by their headings."""
+
+    texts: dict[str, str]
+    missed: bool = False
+
+    def cells(self) -> dict[str, str]:
+        return self.texts
+
+
+def marked(target: str, missed: bool) -> str:
+    return f"{target}, **missed**" if missed else target
 
 
 @dataclass(frozen=True)
@@ -50,7 +74,7 @@ class Row:
             "Against": f"{duration(self.theirs)}, {self.peer}",
             "Ratio": f"{self.ratio:.1f}x",
             **({"Held to AVX2": f"{self.theirs / self.avx2:.1f}x"} if self.avx2 else {}),
-            "Target": f"{self.needs:g}x" + ", **missed**" * self.missed,
+            "Target": marked(f"{self.needs:g}x", self.missed),
         }
 
 
@@ -75,18 +99,6 @@ def cached(name: str, make: Callable[[], Any]) -> Any:
 
 def lowered(model: Any) -> Pipeline:
     return fuse_networks(lowering.lower(lowering.chains([model]))[0])
-
-
-def session(model: bytes) -> Callable[[Any], Any]:
-    """onnxruntime on one thread, giving its last output."""
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = options.inter_op_num_threads = 1
-    options.log_severity_level = 3
-    opened = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-    run, feed, wanted = opened.run, opened.get_inputs()[0].name, [opened.get_outputs()[-1].name]
-    return lambda x: run(wanted, {feed: x})[0]
 
 
 def left_out(work: str, peer: str, why: object) -> None:

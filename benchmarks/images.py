@@ -11,6 +11,7 @@ import numpy as np
 
 import edgekit
 from benchmarks import mpox, peers
+from benchmarks.calls import on_litert
 from benchmarks.common import CACHE, Row
 from benchmarks.startup import converted
 from edgekit.convert import convert
@@ -46,7 +47,7 @@ def _stock(network: Any, calibration: np.ndarray | None = None) -> bytes:
 
 def _by_hand(model: Any, files: list[bytes]) -> Callable[[np.ndarray], Any]:
     """The same CLAHE, then each network in turn and a majority."""
-    calls, (shape,) = list(map(peers.call_of, files)), model.schema.shapes
+    calls, (shape,) = list(map(on_litert, files)), model.schema.shapes
 
     def label(pixels: np.ndarray) -> Any:
         x = images.prepare(pixels, shape, pixel_step_of(model.schema)).astype(np.float32)[None]

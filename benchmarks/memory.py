@@ -7,7 +7,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from benchmarks.common import printed
+from benchmarks.common import PlainRow, marked, printed
 from edgekit.quiet import import_keras
 
 _CONVERT = """
@@ -28,12 +28,13 @@ print(peak() - before)
 """
 
 
-def _row(work: str, used: float, budget: float) -> dict[str, str]:
-    verdict = ", **missed**" if used > budget else ""
-    return {"Memory": work, "Used": f"{used / 1e9:.2f} GB", "Budget": f"{budget / 1e9:g} GB{verdict}"}
+def _row(work: str, used: float, budget: float) -> PlainRow:
+    missed = used > budget
+    cells = {"Memory": work, "Used": f"{used / 1e9:.2f} GB", "Budget": marked(f"{budget / 1e9:g} GB", missed)}
+    return PlainRow(cells, missed)
 
 
-def run() -> Iterator[dict[str, str]]:
+def run() -> Iterator[PlainRow]:
     keras, generator = import_keras(), np.random.default_rng(0)
     keras.utils.set_random_seed(0)
     with tempfile.TemporaryDirectory() as scratch:

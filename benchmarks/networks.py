@@ -19,7 +19,7 @@ from edgekit.convert.data import Data
 from edgekit.convert.options import Options
 from edgekit.convert.search.result import Result, select
 from edgekit.convert.search.search import Search
-from edgekit.convert.source import from_objects
+from edgekit.convert.source import Source, from_objects
 from edgekit.convert.tflite.converter import Converter
 from edgekit.convert.workspace import Workspace, host_levels
 from edgekit.edge_runtime.timing import interleaved
@@ -29,6 +29,8 @@ from edgekit.train.intrusion import models
 from edgekit.train.stress.simulation import simulate_user
 
 Peers = dict[str, tuple[Any, list[np.ndarray]]]
+Case = tuple[str, Any, np.ndarray, np.ndarray]  # a network's name, its trained model, and other samples with labels
+EVERY_FORM = Options(allow_chance=True, all_forms=True)  # the long ones are barely trained
 
 
 def table(features: int, scaler: Callable[[np.ndarray], np.ndarray], classes: int = 2) -> tuple[np.ndarray, np.ndarray]:
@@ -95,21 +97,31 @@ def _race(contenders: Peers, rounds: int) -> dict[str, float]:
     return {name: t / len(inputs[0]) for (name, (_, inputs)), t in zip(contenders.items(), times, strict=True)}
 
 
+def source_of(model: Any, x: np.ndarray, y: np.ndarray, workspace: Workspace) -> Source:
+    return from_objects(lowering.chains([model]), Data.of((x, y), None), None, EVERY_FORM, workspace)
+
+
+def search_all(source: Source, workspace: Workspace, with_litert: bool = True) -> Search:
+    """A finished search that has built and judged every form. LiteRT's take most of its time."""
+    options = replace(EVERY_FORM, device=workspace.device.name)
+    with contextlib.closing(Search(source, options, workspace, Converter())) as search:
+        if not with_litert:
+            search.space = replace(search.space, litert=[])
+        search.run()
+    return search
+
+
 def compare(name: str, model: Any, x: np.ndarray, y: np.ndarray, needs: tuple[float, ...]) -> Iterator[Row]:
     """What `convert` chooses by default against every variant that passes the same gate. With one target,
     only on single samples."""
     with tempfile.TemporaryDirectory() as folder:
         workspace = Workspace(Path(folder))
-        options = Options(allow_chance=True, all_forms=True)  # the long ones are barely trained
-        source = from_objects(lowering.chains([model]), Data.of((x, y), None), None, options, workspace)
-        with contextlib.closing(Search(source, options, workspace, Converter())) as search:
-            search.run()
+        source = source_of(model, x, y, workspace)
+        search = search_all(source, workspace)
         chosen, singles = select(search.contenders, "latency"), list(x[:, None])
-        onnx = peers.passing(name, peers.onnx_calls(model, x, Path(folder)), source)
-        answered = [result for result in search.of("litert") if result.verdict and result.verdict.answers]
-        litert = [result for result in answered if not peers.objection(source, result.verdict.answers[0].outputs)]
-        calls = {result.candidate.name: peers.litert_call(result, workspace) for result in litert} | onnx
-        theirs = {n: (call, singles) for n, call in calls.items()}
+        onnx = {n: opener() for n, opener in peers.passing_forms(name, peers.onnx_forms(source), source).items()}
+        litert = {n: opener() for n, opener in peers.passing_forms(name, peers.litert_forms(search), source).items()}
+        theirs = {n: (call, singles) for n, call in (litert | onnx).items()}
 
         def ours(result: Result, inputs: list[np.ndarray]) -> Peers:
             built = {n: workspace.build(result.code, [level]) for n, level in our_levels().items()}
@@ -137,8 +149,7 @@ def compare(name: str, model: Any, x: np.ndarray, y: np.ndarray, needs: tuple[fl
         yield against(f"{name}: batches of 1,024, per sample", "", times, needs[2])
 
 
-def published() -> Iterator[tuple[str, Any, np.ndarray, np.ndarray]]:
-    """Each network's name, its trained model, and other samples with their labels."""
+def published() -> Iterator[Case]:
     for name, build, (x, y) in [
         ("TriFusion-Net", lambda: models.trifusion_family("trifusion", 25), flows(25, minmax_scale)),
         ("LSTM(64) over 30x10", lambda: recurrent("LSTM", 64, 30), windows(30)),
@@ -153,7 +164,8 @@ def tuned() -> Iterator[Row]:
         yield from compare(name, model, x, y, (2 if "CNN" in name else 3, 1.5, 1.5))
 
 
-def untuned() -> Iterator[Row]:
+def other_shapes() -> Iterator[Case]:
+    """Those that the kernels were not tuned for."""
     for name, build, (x, y) in [
         ("Dense, 2 x 7, 3 classes", lambda: dense(7, 3), table(30, scale, 3)),
         ("Dense, 2 x 100, 10 classes", lambda: dense(100, 10), table(30, scale, 10)),
@@ -164,4 +176,9 @@ def untuned() -> Iterator[Row]:
         ("LSTM(50) over 500x10", lambda: recurrent("LSTM", 50, 500), windows(500)),
         ("Conv1D(50) over 500x10", lambda: convolutional(50, 500), windows(500)),
     ]:
-        yield from compare(name, trained(name, build, x, y), x[7000:], y[7000:], (1,))
+        yield name, trained(name, build, x, y), x[7000:], y[7000:]
+
+
+def untuned() -> Iterator[Row]:
+    for case in other_shapes():
+        yield from compare(*case, (1,))

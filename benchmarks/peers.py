@@ -2,25 +2,31 @@
 
 import logging
 import tempfile
-from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from benchmarks.common import left_out, session
+from benchmarks.calls import Call, Opener, on_litert, on_onnxruntime
+from benchmarks.common import left_out
 from edgekit.convert.gate.judge import Gate, rejection
 from edgekit.convert.options import Options
-from edgekit.convert.search.result import Result
+from edgekit.convert.search.search import Search
 from edgekit.convert.source import Source, from_run_folder
 from edgekit.convert.tflite.tracing import Tracing, traceable
 from edgekit.convert.workspace import Workspace
-from edgekit.edge_runtime import litert
-from edgekit.formats.program import Tflite
 from edgekit.inputs.schema import split
 from edgekit.quiet import muted
 
-Call = Callable[[np.ndarray], np.ndarray]
+
+@dataclass(frozen=True)
+class Form:
+    """One file of one peer."""
+
+    open: Opener
+    outputs: np.ndarray  # on the source's check samples
 
 
 def source_of(run: Path) -> Source:
@@ -28,17 +34,15 @@ def source_of(run: Path) -> Source:
         return from_run_folder(run, Workspace(Path(folder)))
 
 
-def litert_call(result: Result, workspace: Workspace) -> Call:
-    tflite = result.program.networks[0].tflite
-    with muted():
-        return litert.bare_call(tflite, (workspace.folder / tflite.path).read_bytes())
-
-
-def call_of(content: bytes) -> Call:
-    with muted():
-        opened = litert.open_interpreter(content)
-        ends = ((end["index"],) for (end,) in (opened.get_input_details(), opened.get_output_details()))
-        return litert.bare_call(Tflite("", "", "", *ends), content)
+def litert_forms(search: Search) -> dict[str, Form]:
+    """Every .tflite file that a finished search could run."""
+    forms = {}
+    for result in search.of("litert"):
+        if result.program and result.verdict and result.verdict.answers:
+            tflite = result.program.networks[0].tflite
+            opener = partial(on_litert, search.workspace.read(tflite.path), tflite.form)
+            forms[result.candidate.name] = Form(opener, result.verdict.answers[0].outputs)
+    return forms
 
 
 def litert_batch_files(model: Any, x: np.ndarray, size: int) -> dict[str, bytes]:
@@ -60,7 +64,7 @@ def litert_batch_files(model: Any, x: np.ndarray, size: int) -> dict[str, bytes]
 
 
 def litert_batch_calls(model: Any, x: np.ndarray, size: int) -> dict[str, Call]:
-    return {name: call_of(content) for name, content in litert_batch_files(model, x, size).items()}
+    return {name: on_litert(content) for name, content in litert_batch_files(model, x, size).items()}
 
 
 def _fusable(model: Any) -> Any:
@@ -79,7 +83,7 @@ def _fusable(model: Any) -> Any:
     return twin
 
 
-def onnx_calls(model: Any, x: np.ndarray, folder: Path) -> dict[str, Call]:
+def _write_onnx_files(model: Any, folder: Path) -> None:
     import tensorflow as tf
     import tf2onnx
     from onnxruntime.quantization import QuantType, quantize_dynamic
@@ -87,7 +91,7 @@ def onnx_calls(model: Any, x: np.ndarray, folder: Path) -> dict[str, Call]:
     logging.disable(logging.WARNING)
     twin, plain = _fusable(model), folder / "float32.onnx"
     with muted():
-        function, signature = tf.function(lambda batch: twin(batch)), [tf.TensorSpec((None, *x.shape[1:]))]
+        function, signature = tf.function(lambda batch: twin(batch)), [tf.TensorSpec(model.input_shape)]
         onnx, _ = tf2onnx.convert.from_function(function, signature, opset=17, output_path=str(plain))
         assert "Loop" not in {node.op_type for node in onnx.graph.node}, "the peer's recurrent layer is not fused"
         quantize_dynamic(
@@ -99,7 +103,29 @@ def onnx_calls(model: Any, x: np.ndarray, folder: Path) -> dict[str, Call]:
             op_types_to_quantize=["MatMul", "Gemm", "LSTM"],
         )
         quantize_dynamic(plain, folder / "uint8.onnx", weight_type=QuantType.QUInt8)
-    return {f"onnxruntime {file.stem}": session(file.read_bytes()) for file in sorted(folder.glob("*.onnx"))}
+
+
+def onnx_openers(model: Any) -> dict[str, Opener]:
+    with tempfile.TemporaryDirectory() as folder:
+        _write_onnx_files(model, Path(folder))
+        files = sorted(Path(folder).glob("*.onnx"))
+        return {f"onnxruntime {file.stem}": partial(on_onnxruntime, file.read_bytes()) for file in files}
+
+
+def _outputs(call: Call, x: np.ndarray, size: int = 1) -> np.ndarray:
+    batches = np.resize(x, (-(-len(x) // size), size, *x.shape[1:]))
+    return np.concatenate([call(batch) for batch in batches])[: len(x)]
+
+
+def check_samples(source: Source) -> np.ndarray:
+    (x,) = split(source.data.check, source.pipeline.schema.shapes)
+    return x
+
+
+def onnx_forms(source: Source) -> dict[str, Form]:
+    """Of a source that is one network and nothing else."""
+    (model,), x = source.networks, check_samples(source)
+    return {name: Form(opener, _outputs(opener(), x)) for name, opener in onnx_openers(model).items()}
 
 
 def objection(source: Source, found: np.ndarray) -> str:
@@ -107,17 +133,19 @@ def objection(source: Source, found: np.ndarray) -> str:
     return rejection(Gate(source, Options(), on_board=False, candidates=0).real_figures(found, exact=False))
 
 
+def _passes(work: str, name: str, source: Source, found: np.ndarray) -> bool:
+    if why := objection(source, found):
+        left_out(work, name, why)
+    return not why
+
+
+def passing_forms(work: str, forms: dict[str, Form], source: Source) -> dict[str, Opener]:
+    return {name: form.open for name, form in forms.items() if _passes(work, name, source, form.outputs)}
+
+
 def passing(
     work: str, calls: dict[str, Call], source: Source, size: int = 1, x: np.ndarray | None = None
 ) -> dict[str, Call]:
     """Those within the gate on the source's check samples, or on `x`, their preprocessed form."""
-    kept = {}
-    (x,) = split(source.data.check, source.pipeline.schema.shapes) if x is None else [x]
-    batches = np.resize(x, (-(-len(x) // size), size, *x.shape[1:]))
-    for name, call in calls.items():
-        found = np.concatenate([call(batch) for batch in batches])[: len(x)]
-        if why := objection(source, found):
-            left_out(work, name, why)
-        else:
-            kept[name] = call
-    return kept
+    x = check_samples(source) if x is None else x
+    return {name: call for name, call in calls.items() if _passes(work, name, source, _outputs(call, x, size))}

@@ -10,6 +10,7 @@ import pandas as pd
 
 import edgekit
 from benchmarks import peers
+from benchmarks.calls import on_litert
 from benchmarks.common import Row, measure
 from edgekit import demo
 from edgekit.convert import convert
@@ -105,7 +106,7 @@ def _against_pandas(folder: Path) -> Iterator[Row]:
         for size in (16, 128)
         for name, content in peers.litert_batch_files(network, x, size).items()
     }
-    calls = {key: peers.call_of(content) for key, content in forms.items()}
+    calls = {key: on_litert(content) for key, content in forms.items()}
     calls = {key: call for key, call in calls.items() if peers.passing("flows", {key[0]: call}, source, key[1], x)}
     times = interleaved([(call, [x[:size]]) for (_, size), call in calls.items()])
     _, (name, size) = min((time / key[1], key) for time, key in zip(times, calls, strict=True))

@@ -20,7 +20,8 @@ from sklearn.datasets import make_classification
 from sklearn.ensemble import RandomForestClassifier
 
 import edgekit
-from benchmarks.common import CACHE, Row, against, cached, left_out, lowered, our_levels, session
+from benchmarks.calls import on_onnxruntime
+from benchmarks.common import CACHE, Row, against, cached, left_out, lowered, our_levels
 from edgekit.convert import convert
 from edgekit.convert.codegen.emitter import emit
 from edgekit.convert.codegen.scheduling import schedule
@@ -124,7 +125,7 @@ def _python_peers(model: Any) -> dict[str, Any]:
         types = [("x", onnxmltools.convert.common.data_types.FloatTensorType(shape))]
         onnx = onnxmltools.convert_xgboost(model, initial_types=types)
         library = {"XGBoost": model.set_params(n_jobs=1).get_booster().inplace_predict}
-    return library | {"onnxruntime": session(onnx.SerializeToString())}
+    return library | {"onnxruntime": on_onnxruntime(onnx.SerializeToString())}
 
 
 def _load(bundle: Path, level: Level) -> Any:

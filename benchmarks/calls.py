@@ -1,0 +1,33 @@
+"""How each peer is called from Python. The emulated Pi imports this too, so it needs only what a bundle needs."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from edgekit.edge_runtime import litert
+from edgekit.formats.program import Tflite
+from edgekit.quiet import muted
+
+Call = Callable[[np.ndarray], np.ndarray]
+# A `functools.partial` of a function such as those below. Unlike the call that it opens, it can be pickled.
+Opener = Callable[[], Call]
+
+
+def on_litert(content: bytes, form: str = "") -> Call:
+    """A .tflite file on one thread. `form` is that of its recurrent layers."""
+    with muted():
+        opened = litert.open_interpreter(content)
+        (feed,), (result,) = opened.get_input_details(), opened.get_output_details()
+        return litert.bare_call(Tflite("", "", form, (feed["index"],), (result["index"],)), content)
+
+
+def on_onnxruntime(content: bytes) -> Call:
+    """An .onnx file on one thread, giving its last output."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    options.log_severity_level = 3
+    opened = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+    run, feed, wanted = opened.run, opened.get_inputs()[0].name, [opened.get_outputs()[-1].name]
+    return lambda x: run(wanted, {feed: x})[0]
