@@ -7,14 +7,16 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
 from benchmarks import arm, images, memory, networks, pipelines, startup, trees
-from benchmarks.common import TableRow
+from benchmarks.common import PROJECT, TableRow
+from benchmarks.pi import networks as pi_networks
+from benchmarks.pi import tools
 from edgekit.convert.workspace import host_levels
 
-PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
-SUITES: dict[str, Callable[[], Iterator[TableRow]]] = {
+PAGE = PROJECT / "docs" / "benchmarks.md"
+Suites = dict[str, Callable[[], Iterator[TableRow]]]
+SUITES: Suites = {
     "trees": trees.tuned,
     "networks": networks.tuned,
     "other-trees": trees.untuned,
@@ -24,11 +26,30 @@ SUITES: dict[str, Callable[[], Iterator[TableRow]]] = {
     "memory": memory.run,
     "arm": arm.run,
 } | ({"images": images.run} if "EDGEKIT_DATA" in os.environ else {})
+PI_SUITES: Suites = {
+    "pi": pi_networks.tuned,
+    "pi-other-networks": pi_networks.untuned,
+}
+
+
+def chosen(names: list[str]) -> Suites:
+    """Without names, all that this system can run."""
+    known = SUITES | PI_SUITES
+    if unknown := [name for name in names if name not in known]:
+        sys.exit(f"There is no suite {', '.join(unknown)}; there are {', '.join(known)}")
+    wanted = {name: known[name] for name in names or known}
+    if wanted.keys() & PI_SUITES and (obstacle := tools.obstacle()):
+        if names:
+            sys.exit(f"The Raspberry Pi suites cannot run: {obstacle}")
+        print(f"Leaving out {', '.join(PI_SUITES)}: {obstacle}", file=sys.stderr)
+        return SUITES
+    return wanted
+
 
 missed = False
-for suite in sys.argv[1:] or SUITES:
+for suite, run in chosen(sys.argv[1:]).items():
     lines: list[str] = []
-    for row in SUITES[suite]():
+    for row in run():
         cells = row.cells()
         missed |= row.missed
         lines = lines or ["| " + " | ".join(cells) + " |", "|---" * len(cells) + "|"]

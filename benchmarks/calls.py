@@ -1,10 +1,12 @@
 """How each peer is called from Python. The emulated Pi imports this too, so it needs only what a bundle needs."""
 
+import ctypes
 from collections.abc import Callable
 
 import numpy as np
 
 from edgekit.edge_runtime import litert
+from edgekit.edge_runtime.libraries import load_library
 from edgekit.formats.program import Tflite
 from edgekit.quiet import muted
 
@@ -31,3 +33,24 @@ def on_onnxruntime(content: bytes) -> Call:
     opened = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
     run, feed, wanted = opened.run, opened.get_inputs()[0].name, [opened.get_outputs()[-1].name]
     return lambda x: run(wanted, {feed: x})[0]
+
+
+def on_rows_driver(library: bytes, dtype: str, shape: tuple[int, int]) -> Call:
+    """Trees compiled with rows.c, on batches of one shape. It gives the last class's probability."""
+    x, y = np.empty(shape, dtype), np.empty(shape[0])
+    function = load_library(library, "rows.so").rows
+    arguments = x.ctypes.data_as(ctypes.c_void_p), ctypes.c_size_t(x.strides[0]), ctypes.c_size_t(len(x))
+    result = y.ctypes.data_as(ctypes.c_void_p)
+
+    def call(rows: np.ndarray) -> np.ndarray:
+        x[...] = rows
+        function(*arguments, result)
+        return y
+
+    return call
+
+
+def chained(fill: np.ndarray, mean: np.ndarray, scale: np.ndarray, open_network: Opener, open_trees: Opener) -> Call:
+    """An imputer and a scaler in NumPy, then a network, then trees on its outputs."""
+    network, trees = open_network(), open_trees()
+    return lambda x: trees(network(((np.where(np.isnan(x), fill, x) - mean) / scale).astype(np.float32)))

@@ -1,5 +1,6 @@
 """What every benchmark reports, and where slow builds are kept."""
 
+import hashlib
 import os
 import pickle
 import subprocess
@@ -10,6 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
+import numpy as np
+
 from edgekit.convert.passes.fuse import fuse_networks
 from edgekit.convert.workspace import host_levels
 from edgekit.device_profiles.targets import Level
@@ -18,7 +21,8 @@ from edgekit.importers import lowering
 from edgekit.ir.pipeline import Pipeline
 from edgekit.report.text import duration
 
-CACHE = Path(__file__).parents[1] / "build" / "benchmarks"
+PROJECT = Path(__file__).parents[1]
+CACHE = PROJECT / "build" / "benchmarks"
 OURS, HELD = "edgekit", "edgekit with AVX2"
 _PEAK = "\nprint(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
 
@@ -88,11 +92,36 @@ def our_levels() -> dict[str, Level]:
     return {OURS: best, HELD: others[0]} if best.name == "avx512" else {OURS: best}
 
 
+def digest(*parts: object) -> str:
+    """A key for the cache. Files and arrays count by their content, and anything else by its `repr`."""
+    total = hashlib.sha256()
+    for part in parts:
+        match part:
+            case bytes():
+                content = part
+            case Path():
+                content = part.read_bytes()
+            case np.ndarray():
+                content = f"{part.dtype}{part.shape}".encode() + part.tobytes()
+            case _:
+                content = repr(part).encode()
+        total.update(hashlib.sha256(content).digest())
+    return total.hexdigest()[:16]
+
+
+def _cache_file(name: str) -> Path:
+    return CACHE / f"{name}.pickle"
+
+
+def is_cached(name: str) -> bool:
+    return _cache_file(name).exists()
+
+
 def cached(name: str, make: Callable[[], Any]) -> Any:
-    """Trained models only. Whatever edgekit builds is built anew."""
-    path = CACHE / f"{name}.pickle"
+    """Trained models and peers only. Whatever edgekit builds is built anew."""
+    path = _cache_file(name)
     if not path.exists():
-        CACHE.mkdir(parents=True, exist_ok=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(pickle.dumps(make()))
     return pickle.loads(path.read_bytes())
 

@@ -4,21 +4,24 @@ import logging
 import tempfile
 from dataclasses import dataclass
 from functools import partial
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from benchmarks.calls import Call, Opener, on_litert, on_onnxruntime
-from benchmarks.common import left_out
+from benchmarks.common import digest, left_out
 from edgekit.convert.gate.judge import Gate, rejection
 from edgekit.convert.options import Options
 from edgekit.convert.search.search import Search
 from edgekit.convert.source import Source, from_run_folder
-from edgekit.convert.tflite.tracing import Tracing, traceable
+from edgekit.convert.tflite import tracing
 from edgekit.convert.workspace import Workspace
 from edgekit.inputs.schema import split
 from edgekit.quiet import muted
+
+_CONVERTERS = ("tensorflow", "keras", "ai-edge-litert", "tf2onnx", "onnxruntime")
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,7 @@ def litert_batch_files(model: Any, x: np.ndarray, size: int) -> dict[str, bytes]
     import tensorflow as tf
     from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
-    twin = traceable(model, Tracing("unrolled", rewritten=False))
+    twin = tracing.traceable(model, tracing.Tracing("unrolled", rewritten=False))
     function = tf.function(lambda batch: twin(batch)).get_concrete_function(tf.TensorSpec((size, *x.shape[1:])))
     files = {}
     for precision in ("float32", "dynamic", "int8"):
@@ -67,11 +70,15 @@ def litert_batch_calls(model: Any, x: np.ndarray, size: int) -> dict[str, Call]:
     return {name: on_litert(content) for name, content in litert_batch_files(model, x, size).items()}
 
 
+def is_recurrent(model: Any) -> bool:
+    return any(hasattr(layer, "cell") for layer in model.layers)
+
+
 def _fusable(model: Any) -> Any:
     """tf2onnx finds its LSTM and GRU operators only in Keras 2's graphs, so recurrent models go as twins."""
     import tf_keras
 
-    if not any(hasattr(layer, "cell") for layer in model.layers):
+    if not is_recurrent(model):
         return model
     twins = []
     for layer in model.layers:
@@ -112,7 +119,7 @@ def onnx_openers(model: Any) -> dict[str, Opener]:
         return {f"onnxruntime {file.stem}": partial(on_onnxruntime, file.read_bytes()) for file in files}
 
 
-def _outputs(call: Call, x: np.ndarray, size: int = 1) -> np.ndarray:
+def outputs_of(call: Call, x: np.ndarray, size: int = 1) -> np.ndarray:
     batches = np.resize(x, (-(-len(x) // size), size, *x.shape[1:]))
     return np.concatenate([call(batch) for batch in batches])[: len(x)]
 
@@ -125,7 +132,16 @@ def check_samples(source: Source) -> np.ndarray:
 def onnx_forms(source: Source) -> dict[str, Form]:
     """Of a source that is one network and nothing else."""
     (model,), x = source.networks, check_samples(source)
-    return {name: Form(opener, _outputs(opener(), x)) for name, opener in onnx_openers(model).items()}
+    return {name: Form(opener, outputs_of(opener(), x)) for name, opener in onnx_openers(model).items()}
+
+
+def key_of(source: Source) -> str:
+    """A digest of all that the peers' forms of a source are made from and made by."""
+    (model,) = source.networks
+    layers = [type(layer).__name__ for layer in model.layers]
+    versions = [metadata.version(package) for package in _CONVERTERS]
+    code = [Path(__file__), *sorted(Path(tracing.__file__).parent.glob("*.py"))]
+    return digest(layers, *model.get_weights(), source.data.calibration, source.data.check, versions, *code)
 
 
 def objection(source: Source, found: np.ndarray) -> str:
@@ -148,4 +164,4 @@ def passing(
 ) -> dict[str, Call]:
     """Those within the gate on the source's check samples, or on `x`, their preprocessed form."""
     x = check_samples(source) if x is None else x
-    return {name: call for name, call in calls.items() if _passes(work, name, source, _outputs(call, x, size))}
+    return {name: call for name, call in calls.items() if _passes(work, name, source, outputs_of(call, x, size))}
