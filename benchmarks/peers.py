@@ -19,7 +19,7 @@ from edgekit.convert.source import Source, from_run_folder
 from edgekit.convert.tflite import tracing
 from edgekit.convert.workspace import Workspace
 from edgekit.inputs.schema import split
-from edgekit.quiet import muted
+from edgekit.quiet import import_keras, muted
 
 _CONVERTERS = ("tensorflow", "keras", "ai-edge-litert", "tf2onnx", "onnxruntime")
 
@@ -74,20 +74,23 @@ def is_recurrent(model: Any) -> bool:
     return any(hasattr(layer, "cell") for layer in model.layers)
 
 
-def _fusable(model: Any) -> Any:
-    """tf2onnx finds its LSTM and GRU operators only in Keras 2's graphs, so recurrent models go as twins."""
+def _in_keras_2(layer: Any) -> Any:
+    """A layer with weights, as a Lambda that calls its twin."""
     import tf_keras
 
-    if not is_recurrent(model):
-        return model
-    twins = []
-    for layer in model.layers:
-        kind, config = getattr(tf_keras.layers, type(layer).__name__), layer.get_config()
-        known = ("units", "filters", "kernel_size", "padding", "activation", "pool_size", "epsilon")
-        twins.append(kind(**{key: config[key] for key in known if key in config}))
-    twin = tf_keras.Sequential([tf_keras.Input(model.input_shape[1:]), *twins])
-    twin.set_weights(model.get_weights())
-    return twin
+    if not layer.weights:
+        return layer
+    known = ("units", "filters", "kernel_size", "padding", "activation", "epsilon", "return_sequences")
+    config = {key: value for key, value in layer.get_config().items() if key in known}
+    twin = getattr(tf_keras.layers, type(layer).__name__)(**config)
+    twin.build(layer.input.shape)
+    twin.set_weights(layer.get_weights())
+    return import_keras().layers.Lambda(lambda x: twin(x), layer.output.shape[1:])
+
+
+def _fusable(model: Any) -> Any:
+    """tf2onnx finds its LSTM and GRU operators only in Keras 2's graphs, so recurrent models go as twins."""
+    return import_keras().models.clone_model(model, clone_function=_in_keras_2) if is_recurrent(model) else model
 
 
 def _write_onnx_files(model: Any, folder: Path) -> None:
@@ -119,7 +122,7 @@ def onnx_openers(model: Any) -> dict[str, Opener]:
         return {f"onnxruntime {file.stem}": partial(on_onnxruntime, file.read_bytes()) for file in files}
 
 
-def outputs_of(call: Call, x: np.ndarray, size: int = 1) -> np.ndarray:
+def _outputs(call: Call, x: np.ndarray, size: int = 1) -> np.ndarray:
     batches = np.resize(x, (-(-len(x) // size), size, *x.shape[1:]))
     return np.concatenate([call(batch) for batch in batches])[: len(x)]
 
@@ -129,10 +132,16 @@ def check_samples(source: Source) -> np.ndarray:
     return x
 
 
-def onnx_forms(source: Source) -> dict[str, Form]:
-    """Of a source that is one network and nothing else."""
-    (model,), x = source.networks, check_samples(source)
-    return {name: Form(opener, outputs_of(opener(), x)) for name, opener in onnx_openers(model).items()}
+def network_inputs(source: Source) -> np.ndarray:
+    """The check samples as the source's network gets them."""
+    x, (trace,) = check_samples(source), source.data.traces
+    return x if trace.network_inputs is None else trace.network_inputs.reshape(x.shape)
+
+
+def onnx_forms(source: Source, head: Call = lambda outputs: outputs) -> dict[str, Form]:
+    """Of a source with one network. `head` is what follows that."""
+    (model,), x = source.networks, network_inputs(source)
+    return {name: Form(opener, head(_outputs(opener(), x))) for name, opener in onnx_openers(model).items()}
 
 
 def key_of(source: Source) -> str:
@@ -164,4 +173,4 @@ def passing(
 ) -> dict[str, Call]:
     """Those within the gate on the source's check samples, or on `x`, their preprocessed form."""
     x = check_samples(source) if x is None else x
-    return {name: call for name, call in calls.items() if _passes(work, name, source, outputs_of(call, x, size))}
+    return {name: call for name, call in calls.items() if _passes(work, name, source, _outputs(call, x, size))}
