@@ -11,7 +11,9 @@ from collections.abc import Callable, Iterator
 from benchmarks import arm, images, memory, networks, pipelines, startup, trees
 from benchmarks.common import PROJECT, TableRow
 from benchmarks.pi import networks as pi_networks
+from benchmarks.pi import pipelines as pi_pipelines
 from benchmarks.pi import tools
+from benchmarks.pi import trees as pi_trees
 from edgekit.convert.workspace import host_levels
 
 PAGE = PROJECT / "docs" / "benchmarks.md"
@@ -29,6 +31,8 @@ SUITES: Suites = {
 PI_SUITES: Suites = {
     "pi": pi_networks.tuned,
     "pi-other-networks": pi_networks.untuned,
+    "pi-trees": pi_trees.run,
+    "pi-pipelines": pi_pipelines.run,
 }
 
 

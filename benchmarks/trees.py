@@ -17,7 +17,7 @@ import onnxmltools
 import skl2onnx
 import xgboost
 from sklearn.datasets import make_classification
-from sklearn.ensemble import RandomForestClassifier
+from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
 
 import edgekit
 from benchmarks.calls import on_onnxruntime
@@ -34,6 +34,9 @@ from edgekit.toolchain.compiler import Compiler
 _DRIVER = Path(__file__).with_name("rows.c").read_text()
 _ROWS = 10_000
 _CHUNK = 250
+_FORESTS = (RandomForestClassifier, ExtraTreesClassifier)
+TOLERANCE = 1e-5  # of a probability
+Sources = tuple[dict[str, str], str]  # C files, and the type of the rows that they take
 
 
 def table(rows: int, classes: int = 2) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -46,16 +49,16 @@ def _with_driver(files: dict[str, str], **macros: object) -> dict[str, str]:
     return files | {"rows.c": "".join(f"#define {name} {value}\n" for name, value in macros.items()) + _DRIVER}
 
 
-def _edgekit(model: Any, emitter: str) -> dict[str, str]:
-    return _with_driver(emit(schedule(lowered(model), emitter)).files, EDGEKIT=1)
+def edgekit_sources(model: Any, emitter: str = "packed") -> Sources:
+    return _with_driver(emit(schedule(lowered(model), emitter)).files, EDGEKIT=1), "float32"
 
 
-def _tl2cgen(model: Any, x: np.ndarray, quantize: int, folder: Path) -> tuple[dict[str, str], str]:
+def _tl2cgen(model: Any, x: np.ndarray, quantize: int, folder: Path) -> Sources:
     """With branch annotations from real rows, its best setting."""
     import tl2cgen
     import treelite
 
-    is_forest = isinstance(model, RandomForestClassifier)
+    is_forest = isinstance(model, _FORESTS)
     trees = treelite.sklearn.import_model(model) if is_forest else treelite.frontend.from_xgboost(model.get_booster())
     tl2cgen.annotate_branch(trees, tl2cgen.DMatrix(x.astype(trees.input_type)), folder / "branches.json", nthread=1)
     options = {"quantize": quantize, "annotate_in": str(folder / "branches.json"), "parallel_comp": 4}
@@ -73,33 +76,34 @@ def _emlearn(model: Any) -> dict[str, str]:
     return _with_driver(files, EMLEARN=1, FEATURES=model.n_features_in_, OUTPUTS=len(model.classes_))
 
 
-def _contenders(model: Any, x: np.ndarray, folder: Path) -> dict[str, tuple[dict[str, str], str]]:
-    """Sources and input type. Stock m2cgen cannot read XGBoost 3, so there edgekit's repaired m2cgen stands in."""
-    found = dict.fromkeys(our_levels(), (_edgekit(model, "packed"), "float32"))
-    if isinstance(model, RandomForestClassifier):
+def peer_sources(model: Any, x: np.ndarray, folder: Path) -> dict[str, Sources]:
+    """Stock m2cgen cannot read XGBoost 3, so there edgekit's repaired m2cgen stands in."""
+    found = {}
+    if isinstance(model, _FORESTS):
         sys.setrecursionlimit(10_000)
         files = {"score.c": m2cgen.export_to_c(model)}
         found["m2cgen"] = (_with_driver(files, M2CGEN=1, OUTPUTS=len(model.classes_)), "float64")
         found["emlearn"] = (_emlearn(model), "float32")
     else:
-        found["m2cgen"] = (_edgekit(model, "m2cgen"), "float32")
+        found["m2cgen"] = edgekit_sources(model, "m2cgen")
     if importlib.util.find_spec("tl2cgen"):  # it has no wheel for every platform
         found |= {"tl2cgen" + " quantized" * q: _tl2cgen(model, x, q, folder) for q in (0, 1)}
     return found
 
 
-def _passes(work: str, name: str, found: np.ndarray, expected: np.ndarray) -> bool:
+def passes(work: str, name: str, found: np.ndarray, expected: np.ndarray) -> bool:
     error = np.abs(found - expected).max()
-    assert error < 1e-5 or name not in our_levels(), error
-    if error >= 1e-5:
+    assert error < TOLERANCE or name not in our_levels(), error
+    if error >= TOLERANCE:
         left_out(work, name, f"its probabilities are off by up to {error:.2g}")
-    return bool(error < 1e-5)
+    return bool(error < TOLERANCE)
 
 
 def in_c(work: str, model: Any, train: np.ndarray, x: np.ndarray, needs: float) -> Row:
     expected, calls = model.predict_proba(x)[:, -1], {}
     with tempfile.TemporaryDirectory() as folder:
-        for name, (files, dtype) in _contenders(model, train, Path(folder)).items():
+        contenders = dict.fromkeys(our_levels(), edgekit_sources(model)) | peer_sources(model, train, Path(folder))
+        for name, (files, dtype) in contenders.items():
             compiler = Compiler(Path(folder) if name in our_levels() else CACHE)
             function = ctypes.CDLL(str(compiler.library(files, our_levels().get(name, host_levels()[0])))).rows
             rows, y = x.astype(dtype), np.empty(len(x))
@@ -109,7 +113,7 @@ def in_c(work: str, model: Any, train: np.ndarray, x: np.ndarray, needs: float) 
                 (pointer(c), size(rows.strides[0]), size(len(c)), pointer(y), rows, y)
                 for c in np.split(rows, len(x) // _CHUNK)
             ]
-            if _passes(work, name, y, expected):
+            if passes(work, name, y, expected):
                 calls[name] = (lambda chunk, function=function: function(*chunk[:4]), chunks)
         times = {name: t / _CHUNK for name, t in zip(calls, interleaved(list(calls.values()), 31), strict=True)}
     return against(f"{work}: one row, C", "", times, needs)
@@ -117,7 +121,7 @@ def in_c(work: str, model: Any, train: np.ndarray, x: np.ndarray, needs: float) 
 
 def _python_peers(model: Any) -> dict[str, Any]:
     shape = [None, model.n_features_in_]
-    if isinstance(model, RandomForestClassifier):
+    if isinstance(model, _FORESTS):
         types, plain = [("x", skl2onnx.common.data_types.FloatTensorType(shape))], {"zipmap": False}
         onnx = skl2onnx.convert_sklearn(model, initial_types=types, options=plain)
         library = {"scikit-learn": model.set_params(n_jobs=None).predict_proba}
@@ -138,7 +142,7 @@ def in_python(work: str, model: Any, x: np.ndarray, one_needs: float, many_needs
     with tempfile.TemporaryDirectory() as folder:
         convert(model, data=x, output=Path(folder) / "b", max_m2cgen_nodes=0)
         calls = {name: _load(Path(folder) / "b", level) for name, level in our_levels().items()} | _python_peers(model)
-    calls = {n: call for n, call in calls.items() if _passes(work, n, call(x).reshape(len(x), -1)[:, -1], expected)}
+    calls = {n: call for n, call in calls.items() if passes(work, n, call(x).reshape(len(x), -1)[:, -1], expected)}
     for what, inputs, rounds, needs in (
         ("one row", list(x[:, None]), 31, one_needs),
         ("100k rows", [many], 5, many_needs),

@@ -40,7 +40,10 @@ def _passing_forms(source: Source, workspace: Workspace, engine: str) -> dict[st
 def count_forms(
     bundle: Path, source: Source, board: Board, workload: Workload, peers: Mapping[str, Count]
 ) -> tuple[str, dict[str, Count]]:
-    """The name of the bundle's own form, and the counts of it and of every other that could be the best."""
+    """The name of the bundle's own form, and the counts of it and of every other that could be the best.
+
+    `peers` are the counts of the source's network alone.
+    """
     chosen = BUNDLE.open(bundle).record.chosen.name
     workspace = Workspace(bundle.parent, board.device)  # the boards share it, so that nothing is compiled twice
     openers = _passing_forms(source, workspace, "native") | {chosen: partial(edgekit.load, bundle)}

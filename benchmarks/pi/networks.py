@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks import networks, peers
+from benchmarks.calls import Call, Opener
 from benchmarks.common import cached
 from benchmarks.pi.boards import PI_3, PI_4, PI_5, Board
 from benchmarks.pi.bundles import count_forms
@@ -28,11 +29,15 @@ def workload_of(source: Source) -> Workload:
     return Workload(peers.check_samples(source)[:_CALLS, None], source.expected[:_CALLS], _TOLERANCE)
 
 
-def _peer_forms(source: Source, workspace: Workspace) -> dict[str, peers.Form]:
-    def make() -> dict[str, peers.Form]:
-        return peers.litert_forms(networks.search_all(source, workspace)) | peers.onnx_forms(source)
+def passing_peers(
+    work: str, source: Source, workspace: Workspace, head: Call = lambda outputs: outputs
+) -> dict[str, Opener]:
+    """The forms of the source's network that pass the gate, with `head` behind them."""
 
-    return cached(f"pi-peers/{peers.key_of(source)}", make)
+    def make() -> dict[str, peers.Form]:
+        return peers.litert_forms(networks.search_all(source, workspace)) | peers.onnx_forms(source, head)
+
+    return peers.passing_forms(work, cached(f"pi-peers/{peers.key_of(source)}", make), source)
 
 
 def compare(
@@ -42,7 +47,7 @@ def compare(
     with tempfile.TemporaryDirectory() as folder:
         workspace = Workspace(Path(folder))
         source = networks.source_of(model, x, y, workspace)
-        openers = peers.passing_forms(name, _peer_forms(source, workspace), source)
+        openers = passing_peers(name, source, workspace)
         workload = workload_of(source)
         for board in targets:
             bundle = workspace.folder / f"{board.device}.edgekit"

@@ -65,6 +65,10 @@ class PiRow:
         return _against_best(self.ours.cycles, theirs, self.targets.cycles)
 
     @property
+    def branches(self) -> Comparison:
+        return _against_best(self.ours.branches, {name: count.branches for name, count in self.peers.items()}, None)
+
+    @property
     def missed(self) -> bool:
         return self.instructions.missed or self.cycles.missed
 
