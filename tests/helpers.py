@@ -9,6 +9,7 @@ import pytest
 from edgekit.convert.codegen.emitter import emit
 from edgekit.convert.codegen.scheduling import schedule
 from edgekit.convert.gate import staged
+from edgekit.convert.passes.dead_channels import drop_dead_channels
 from edgekit.convert.passes.fold import fold_scalers
 from edgekit.convert.passes.fuse import fuse_networks
 from edgekit.convert.quantize.dynamic import dynamic
@@ -21,7 +22,7 @@ from edgekit.ir.ops import Network
 
 
 def lowered(*models, preprocess=None, head=None):
-    return fuse_networks(lowering.lower(lowering.chains(models, preprocess, head))[0])
+    return drop_dead_channels(fuse_networks(lowering.lower(lowering.chains(models, preprocess, head))[0]))
 
 
 def emitted(pipeline, scheme="float32", trees="packed", target=None):
@@ -105,3 +106,23 @@ def arm_answers(bundle, x):
         found[f"Arm {arm.library.level}"] = np.where(refused[:, None], np.nan, outputs)
     assert found
     return found
+
+
+def stock_tflite(model, x, path, int8=True):
+    """As a user would make one, with int8 at both ends."""
+    import tensorflow as tf
+
+    function = tf.function(model).get_concrete_function(tf.TensorSpec((1, *x.shape[1:])))
+    module = tf.Module()
+    module.weights = list(function.variables)
+    tf.saved_model.save(module, str(path.with_suffix("")), signatures=function)
+    converter = tf.lite.TFLiteConverter.from_saved_model(str(path.with_suffix("")))
+    if int8:
+        converter.optimizations, converter.representative_dataset = (
+            [tf.lite.Optimize.DEFAULT],
+            lambda: ([r[None]] for r in x),
+        )
+        converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS_INT8]
+        converter.inference_input_type = converter.inference_output_type = tf.int8
+    path.write_bytes(converter.convert())
+    return path

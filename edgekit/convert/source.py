@@ -13,6 +13,7 @@ from edgekit.convert import tasks
 from edgekit.convert.data import Data, Drawn, calibration_count
 from edgekit.convert.distinct import disjoint_windows, distinct
 from edgekit.convert.options import Options
+from edgekit.convert.passes.dead_channels import drop_dead_channels
 from edgekit.convert.passes.externalize import externalize
 from edgekit.convert.passes.fuse import fuse_networks
 from edgekit.convert.synthetic import synthetic_samples
@@ -111,7 +112,8 @@ def from_run_folder(path: Path, workspace: Workspace) -> Source:
     members, names = [Stored.read(run, record) for record in stored.members], [m.name for m in stored.members]
     graph, order = joined([member.lower() for member in members], names, stored.vote, stored.task.size)
     data = CheckData.load(run.file(DATA_FILE), len(members))
-    pipeline = _with_row_types(fuse_networks(Pipeline(stored.schema, stored.task, graph)), data.check)
+    pipeline = drop_dead_channels(fuse_networks(Pipeline(stored.schema, stored.task, graph)))
+    pipeline = _with_row_types(pipeline, data.check)
     return Source(
         pipeline=pipeline,
         oracles=[members[i] for i in order],
@@ -156,7 +158,7 @@ def from_objects(
 ) -> Source:
     pipeline, members = lowering.lower(members, data.shapes() if data else None)
     schema = data.refine(pipeline.schema) if data else pipeline.schema
-    pipeline = fuse_networks(replace(pipeline, schema=schema))
+    pipeline = drop_dead_channels(fuse_networks(replace(pipeline, schema=schema)))
     drawn = data.read(schema) if data else Drawn(synthetic_samples(pipeline))
     narrow = narrow_columns(drawn.frame, schema.columns, pipeline.type_rules)
     pipeline = _with_row_types(pipeline, drawn.x if data else None, narrow)

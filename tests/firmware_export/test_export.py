@@ -27,29 +27,9 @@ from edgekit.formats.bundle import BUNDLE
 from edgekit.importers.tflite import operators
 from edgekit.importers.tflite.model import TfliteModel
 from edgekit.toolchain.emulator import Core, Image
-from tests.helpers import arm_answers, firmware_answers, needs, shaken
+from tests.helpers import arm_answers, firmware_answers, needs, shaken, stock_tflite
 
 STRICT = ["-Wall", "-Wextra", "-Werror", "-pedantic"]
-
-
-def stock_tflite(model, x, path, int8=True):
-    """As a user would make one, with int8 at both ends."""
-    import tensorflow as tf
-
-    function = tf.function(model).get_concrete_function(tf.TensorSpec((1, *x.shape[1:])))
-    module = tf.Module()
-    module.weights = list(function.variables)
-    tf.saved_model.save(module, str(path.with_suffix("")), signatures=function)
-    converter = tf.lite.TFLiteConverter.from_saved_model(str(path.with_suffix("")))
-    if int8:
-        converter.optimizations, converter.representative_dataset = (
-            [tf.lite.Optimize.DEFAULT],
-            lambda: ([r[None]] for r in x),
-        )
-        converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS_INT8]
-        converter.inference_input_type = converter.inference_output_type = tf.int8
-    path.write_bytes(converter.convert())
-    return path
 
 
 def image_network(keras, rng):

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from edgekit.convert.passes.dead_channels import without_dead_channels
 from edgekit.convert.passes.fuse import fuse
 from edgekit.convert.quantize.calibrate import Calibration
 from edgekit.convert.source import Source
@@ -31,7 +32,7 @@ def lowered(file: Tflite, content: bytes) -> ops.Network:
     network = operators.lower(content, file)
     if isinstance(network, ops.External):
         raise UnsupportedError(str(network.obstacle))
-    return ops.Network(fuse(network.body))
+    return ops.Network(without_dead_channels(fuse(network.body)))
 
 
 class TfliteFiles:
