@@ -18,9 +18,9 @@ class Options:
     max_flash: str | int | None = option(None, "For the model on a microcontroller, such as 200KB.")
     max_ram: str | int | None = option(None, "Likewise.")
     shrink: bool = option(False, "Drop trees until they fit, within the gate.")
-    prune: float = option(0.0, "Zero this share of each large kernel, such as 0.5, and fine-tune the rest.")
+    prune: float = option(0.0, "Remove this share of each layer's channels or units, such as 0.5, and fine-tune.")
     qat: bool = option(False, "Fine-tune the networks under int8 rounding, then convert to int8.")
-    tune_steps: int = option(500, "Batches of 16 samples that --prune and --qat train on.", least=2)
+    tune_steps: int = option(500, "Batches that --prune and --qat train on.", least=2)
     max_m2cgen_nodes: int = option(100_000, "The largest tree head that is also written as m2cgen C.")
 
     max_tree_error: float = option(1e-5, "Gate: of preprocessing and trees, over the spread of their outputs.")

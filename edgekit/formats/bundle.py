@@ -49,7 +49,7 @@ class Candidate:
     figures: tuple[Check, ...] = ()
     rejected: str = ""  # why; empty if it passed
     chosen: bool = False
-    compressed_bytes: int | None = None  # by zlib, which shows what pruning saves in transfer
+    compressed_bytes: int | None = None  # by zlib, as in transfer
     cost: float | None = None  # what ranks it: modelled cycles on a computer, emulated instructions on a board
 
     @property

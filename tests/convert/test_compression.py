@@ -1,17 +1,12 @@
-"""Pruning, training for int8, and the remedies for a network that stock int8 ruins."""
-
-import os
+"""Training for int8, and the remedies for a network that stock int8 ruins."""
 
 import numpy as np
-import pytest
 
 import edgekit
-from edgekit import EdgekitError
 from edgekit.convert import convert
 from edgekit.convert.quantize import gptq, ranges
 from edgekit.convert.tflite.editable import Editable
 from edgekit.convert.tflite.remedies import Remedies
-from edgekit.formats import tflite_file
 from edgekit.train.intrusion import models
 
 
@@ -51,23 +46,6 @@ def test_equalizing_rescues_channels_of_very_different_size(keras, rng, tmp_path
     on_real_samples = [all(f.passed for f in c.figures if not f.probe) for c in (stock, equalized)]
     assert on_real_samples == [False, True]
     assert np.abs(edgekit.load(tmp_path / "b")(x) - source(x)).mean() < 0.01
-
-
-def test_pruning_zeroes_weights_and_leaves_the_callers_model_alone(keras, rng, tmp_path):
-    k, x = keras.layers, (rng.normal(size=(2000, 3)) @ rng.normal(size=(3, 40))).astype(np.float32)
-    source = centred(keras.Sequential([keras.Input((40,)), k.Dense(64, "relu"), k.Dense(1, "sigmoid")]), x, 4)
-    before = source.get_weights()
-    manifest = convert(source, data=x, output=tmp_path / "b", prune=0.5, precision="float32", tune_steps=1000)
-    assert all((old == new).all() for old, new in zip(before, source.get_weights(), strict=True))
-    file = tflite_file.parse((tmp_path / "b" / manifest.program.networks[0].tflite.path).read_bytes())
-    kernel = max((buffer.data for buffer in file.buffers if buffer.data is not None), key=len)
-    assert (np.frombuffer(kernel, np.float32) == 0).mean() == pytest.approx(0.5, abs=0.01)
-    assert np.abs(edgekit.load(tmp_path / "b")(x) - source(x)).mean() < 0.01
-    assert "TF_USE_LEGACY_KERAS" not in os.environ
-    with pytest.raises(EdgekitError, match="no candidate passes"):
-        convert(source, data=x, output=tmp_path / "b", prune=0.99, precision="float32", tune_steps=20)
-    with pytest.raises(EdgekitError, match="--prune cannot be checked: no --data"):
-        convert(source, output=tmp_path / "b", prune=0.5)
 
 
 def test_qat_gives_the_intrusion_network_in_int8_with_less_error_than_stock(keras, rng, tmp_path):

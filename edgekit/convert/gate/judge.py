@@ -67,7 +67,7 @@ class Gate:
     options: Options
     on_board: bool  # the forms take float32 alone
     candidates: int  # the most approximate forms that will be tried
-    pruned: Source | None = None  # a network without some weights cannot follow the source far from its data
+    pruned: Source | None = None  # a network without some channels cannot follow the source far from its data
 
     @functools.cached_property
     def real(self) -> Case:

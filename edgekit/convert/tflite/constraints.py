@@ -1,6 +1,6 @@
-"""What a network is trained under: int8 rounding, and pruning masks.
+"""What a network is trained under: int8 rounding, and a schedule of pruning.
 
-The quantizers and the pruning are tensorflow-model-optimization's. Its layer wrappers take only Keras 2 models,
+The quantizers and the schedule are tensorflow-model-optimization's. Its layer wrappers take only Keras 2 models,
 and only some layers, so they are left out: its parts act on the values that Keras 3 layers are called with.
 """
 
@@ -14,15 +14,13 @@ from typing import Any
 import numpy as np
 
 from edgekit.convert.quantize import gptq
-from edgekit.errors import EdgekitError
 from edgekit.importers.keras import models
-from edgekit.importers.keras.twins import change, twin_of
+from edgekit.importers.keras.twins import change, twin_of, watching
 from edgekit.quiet import import_keras, muted
 
-_PRUNING_SHARE = 0.6  # of the steps; the rest recover
+_CUTS, _PRUNING_SHARE = 3, 0.2  # the last cut comes after this share of the steps; the rest recover
 _ROUNDING_SAMPLES = 300
 _LEGACY = "TF_USE_LEGACY_KERAS"  # the library sets it on import, and child processes would inherit it
-_LEAST_PRUNED = 1024  # weights in a kernel; smaller ones save nothing and are the most sensitive
 _PRODUCTS = ("Dense", "Conv1D", "Conv2D", "DepthwiseConv1D", "DepthwiseConv2D")
 _FUSED = ("BatchNormalization", "ReLU", "Activation")  # TFLite keeps no tensor between a product and these
 _ROUNDED = (*_PRODUCTS, *_FUSED, "SeparableConv2D", "LayerNormalization", "Add", "Multiply")
@@ -34,13 +32,11 @@ def _tfmot() -> Any:
     legacy = os.environ.get(_LEGACY)
     with muted():
         import tensorflow_model_optimization as tfmot
-        from tensorflow_model_optimization.python.core.sparsity.keras.pruning_impl import Pruning
     os.environ.pop(_LEGACY, None)
     os.environ.update({} if legacy is None else {_LEGACY: legacy})
     return SimpleNamespace(
         Quantizer=tfmot.quantization.keras.quantizers.LastValueQuantizer,
         PolynomialDecay=tfmot.sparsity.keras.PolynomialDecay,
-        Pruning=Pruning,
     )
 
 
@@ -60,41 +56,35 @@ def rounded_kernel(layer: Any) -> Any:
     return tf.reshape(unit * peak, kernel.shape)
 
 
-def watched_call(network: Any, batch: Sequence[Any], rounded: bool) -> tuple[list[Any], list[Any]]:
-    """The outputs, and the inner tensors that TFLite would keep. Those may be `rounded` over their batch's range."""
+def _is_kept_by_tflite(layer: Any) -> bool:
+    readers = {type(node.operation).__name__ for node in layer._outbound_nodes}
+    return type(layer).__name__ in _ROUNDED and not readers <= set(_FUSED)
+
+
+def watched_call(network: Any, batch: Sequence[Any], rounded: bool) -> tuple[list[Any], list[tuple[Any, Any]]]:
+    """The outputs, and the inner tensors that TFLite would keep, each after its layer.
+
+    Those may be `rounded` over their batch's range.
+    """
     import tensorflow as tf
 
     quantizer, seen = _tfmot().Quantizer(8, False, False, False), []
 
-    def watching(call: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(call)
-        def watch(*args: Any, **kwargs: Any) -> Any:
-            y = call(*args, **kwargs)
+    def watch(layer: Any, _: Any, y: Any) -> Any:
+        if rounded:
             limits = {"min_var": tf.minimum(tf.reduce_min(y), 0), "max_var": tf.maximum(tf.reduce_max(y), 1e-20)}
-            seen.append(quantizer(y, False, tf.nest.map_structure(tf.stop_gradient, limits)) if rounded else y)
-            return seen[-1]
+            y = quantizer(y, False, tf.nest.map_structure(tf.stop_gradient, limits))
+        seen.append((layer, y))
+        return y
 
-        return watch
-
-    twin = twin_of(network)
-    for layer in models.layers_of(twin):
-        readers = {type(node.operation).__name__ for node in layer._outbound_nodes}
-        if type(layer).__name__ in _ROUNDED and readers and not readers <= set(_FUSED):
-            change(layer, call=watching(layer.call))
-    return models.call(twin, batch), seen
+    return models.call(watching(network, _is_kept_by_tflite, watch), batch), seen
 
 
-def pruner(network: Any, sparsity: float, steps: int, step: Any) -> Any:
-    import tensorflow as tf
-
-    kernels = [w.value for w in network.weights if "kernel" in w.name and math.prod(w.shape) >= _LEAST_PRUNED]
-    if not kernels:
-        raise EdgekitError(f"{network.name!r} has no kernel of {_LEAST_PRUNED:,} weights or more to prune")
-    every = max(1, int(steps * _PRUNING_SHARE) // 20)
-    end = every * max(1, int(steps * _PRUNING_SHARE) // every)
-    schedule = _tfmot().PolynomialDecay(0.0, sparsity, 0, end, frequency=every)
-    triples = [(kernel, tf.Variable(tf.ones_like(kernel)), tf.Variable(0.0)) for kernel in kernels]
-    return _tfmot().Pruning(lambda: step, triples, schedule, (1, 1), "AVG")
+def pruning_schedule(share: float, steps: int) -> dict[int, float]:
+    """The steps before which channels go, and the share that is gone after each. The cuts get smaller."""
+    schedule = _tfmot().PolynomialDecay(0.0, share, 0, _CUTS, power=2, frequency=1)
+    apart = _PRUNING_SHARE * steps / (_CUTS - 1)
+    return {int(cut * apart): float(schedule(cut + 1)[1]) for cut in range(_CUTS)}
 
 
 def round_kernels(network: Any, samples: Sequence[np.ndarray]) -> None:

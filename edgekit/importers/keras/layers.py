@@ -1,7 +1,6 @@
 """Lower a Keras 3 model to the graph, with one rule per layer class."""
 
 import functools
-import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -135,7 +134,7 @@ def _global_pool(b: Builder, layer: Any, xs: list[Tensor], shape: Shape) -> Tens
 
 
 def _recurrent(b: Builder, layer: Any, xs: list[Tensor], shape: Shape, realign: bool = False) -> Tensor:
-    need(_class_name(layer) in ("LSTM", "GRU"), f"a {type(layer).__name__} inside")
+    need(class_name(layer) in ("LSTM", "GRU"), f"a {type(layer).__name__} inside")
     need(len(xs) == 1, "an initial state or a mask")
     cell, units = layer.cell, layer.units
     kinds = [_activation_kind(cell.activation), _activation_kind(cell.recurrent_activation)]
@@ -146,7 +145,7 @@ def _recurrent(b: Builder, layer: Any, xs: list[Tensor], shape: Shape, realign: 
         given = _array(cell.bias).reshape(-1, kernel.shape[1])
         bias[: len(given)] = given
     op = ops.Recurrent(
-        cell="lstm" if _class_name(layer) == "LSTM" else "gru" if cell.reset_after else "gru_reset_before",
+        cell="lstm" if class_name(layer) == "LSTM" else "gru" if cell.reset_after else "gru_reset_before",
         kernel=Weights(kernel),
         recurrent=Weights(_array(cell.recurrent_kernel)),
         bias=bias,
@@ -193,7 +192,7 @@ def _softmax(b: Builder, layer: Any, xs: list[Tensor], shape: Shape) -> Tensor:
 
 
 def _time_distributed(b: Builder, layer: Any, xs: list[Tensor], shape: Shape) -> Tensor:
-    need(_class_name(layer.layer) == "Dense", f"a {type(layer.layer).__name__} inside")
+    need(class_name(layer.layer) == "Dense", f"a {type(layer.layer).__name__} inside")
     return _dense(b, layer.layer, xs, shape)
 
 
@@ -201,8 +200,8 @@ def _reshape(b: Builder, layer: Any, xs: list[Tensor], shape: Shape) -> Tensor:
     return b.add(ops.Reshape(), xs, shape)
 
 
-_MERGES = ("Add", "Subtract", "Multiply", "Maximum", "Minimum", "Average")
-_IDLE_AT_INFERENCE = (
+MERGES = ("Add", "Subtract", "Multiply", "Maximum", "Minimum", "Average")
+IDLE_AT_INFERENCE = (
     *("Dropout", "SpatialDropout1D", "SpatialDropout2D", "AlphaDropout", "GaussianDropout", "GaussianNoise"),
     *("ActivityRegularization", "Identity"),
 )
@@ -234,13 +233,13 @@ RULES: dict[str, Callable[[Builder, Any, list[Tensor], Shape], Tensor]] = {
     "ZeroPadding1D": lambda b, layer, xs, shape: b.add(ops.Shift(-layer.padding[0]), xs, shape),
     "Cropping1D": lambda b, layer, xs, shape: b.add(ops.Shift(layer.cropping[0]), xs, shape),
     "RepeatVector": lambda b, layer, xs, shape: b.add(ops.Shift(0, 0), xs, shape),
-    **{name: functools.partial(_merge, name.lower()) for name in _MERGES},
-    **dict.fromkeys(_IDLE_AT_INFERENCE, lambda b, layer, xs, shape: xs[0]),
+    **{name: functools.partial(_merge, name.lower()) for name in MERGES},
+    **dict.fromkeys(IDLE_AT_INFERENCE, lambda b, layer, xs, shape: xs[0]),
 }
 _OPERATORS = {"Add", "Subtract", "Multiply", "Maximum", "Minimum", "Concatenate"}  # of keras.ops, as in `a + b`
 
 
-def _class_name(layer: Any) -> str:
+def class_name(layer: Any) -> str:
     """The key of a layer's rule. A user's class matches none, whatever its name."""
     name, module = type(layer).__name__, type(layer).__module__
     is_builtin = module.startswith("keras.src.layers") or (module.startswith("keras.src.ops") and name in _OPERATORS)
@@ -253,7 +252,7 @@ def _lower_layer(b: Builder, node: Any, xs: list[Tensor]) -> list[Tensor]:
         return _lower_model(b, inner, xs)
     b.name, b.layer = layer.name, f"{layer.name!r} ({type(layer).__name__})"
     try:
-        if _class_name(layer) not in RULES:
+        if class_name(layer) not in RULES:
             raise NoKernel
         need(len(node.outputs) == 1, "several outputs")
         need(not node.arguments.kwargs.get("training"), "training=True")
@@ -265,18 +264,22 @@ def _lower_layer(b: Builder, node: Any, xs: list[Tensor]) -> list[Tensor]:
             need(hasattr(layer, "compute_output_shape"), "a free axis")
             given = [(1, *x.shape) for x in xs]
             shape = layer.compute_output_shape(given if len(xs) > 1 else given[0])[1:]
-        return [RULES[_class_name(layer)](b, layer, xs, tuple(shape))]
+        return [RULES[class_name(layer)](b, layer, xs, tuple(shape))]
     except NoKernel as missing:
         raise missing.at(f"layer {b.layer}") from None
 
 
+def calls(model: Any) -> list[Any]:
+    """The nodes of a functional model that call a layer, in an order in which they can run."""
+    by_depth = model._nodes_by_depth
+    return [node for depth in sorted(by_depth, reverse=True) for node in by_depth[depth] if not node.is_input]
+
+
 def _lower_model(b: Builder, model: Any, inputs: Sequence[Tensor]) -> list[Tensor]:
     known = {id(symbol): tensor for symbol, tensor in zip(model.inputs, inputs, strict=False)}
-    by_depth = model._nodes_by_depth
-    for node in itertools.chain.from_iterable(by_depth[depth] for depth in sorted(by_depth, reverse=True)):
-        if not node.is_input:
-            outputs = _lower_layer(b, node, [known[id(symbol)] for symbol in node.input_tensors])
-            known.update(zip(map(id, node.outputs), outputs, strict=True))
+    for node in calls(model):
+        outputs = _lower_layer(b, node, [known[id(symbol)] for symbol in node.input_tensors])
+        known.update(zip(map(id, node.outputs), outputs, strict=True))
     return [known[id(symbol)] for symbol in model.outputs]
 
 

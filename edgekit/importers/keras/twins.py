@@ -3,10 +3,11 @@
 Keras' own copies go through a model's config, which subclassed models and custom layers often lack.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
-from edgekit.importers.keras.models import functional
+from edgekit.importers.keras.models import functional, layers_of
 from edgekit.quiet import import_keras
 
 
@@ -44,3 +45,20 @@ def twin_of(model: Any, copy_variable: Callable[[Any], Any] | None = None) -> An
         return after if isinstance(items, list) else tuple(after)
 
     return copied(model)
+
+
+def watching(model: Any, chosen: Callable[[Any], bool], watch: Callable[[Any, Any, Any], Any]) -> Any:
+    """A twin whose `chosen` layers give `watch(layer, input, output)`, where `layer` is the model's own."""
+
+    def watched(layer: Any, call: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(call)
+        def through_watch(x: Any, *args: Any, **kwargs: Any) -> Any:
+            return watch(layer, x, call(x, *args, **kwargs))
+
+        return through_watch
+
+    twin = twin_of(model)
+    for layer, other in zip(layers_of(model), layers_of(twin), strict=True):
+        if chosen(layer):
+            change(other, call=watched(layer, other.call))
+    return twin
