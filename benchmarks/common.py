@@ -13,6 +13,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from edgekit.convert.passes.dead_channels import drop_dead_channels
 from edgekit.convert.passes.fuse import fuse_networks
 from edgekit.convert.workspace import host_levels
 from edgekit.device_profiles.targets import Level
@@ -127,7 +128,7 @@ def cached(name: str, make: Callable[[], Any]) -> Any:
 
 
 def lowered(model: Any) -> Pipeline:
-    return fuse_networks(lowering.lower(lowering.chains([model]))[0])
+    return drop_dead_channels(fuse_networks(lowering.lower(lowering.chains([model]))[0]))
 
 
 def left_out(work: str, peer: str, why: object) -> None:
