@@ -8,8 +8,9 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 
-from benchmarks import arm, images, memory, networks, pipelines, startup, trees
+from benchmarks import images, memory, networks, pipelines, startup, trees
 from benchmarks.common import PROJECT, TableRow
+from benchmarks.pi import images as pi_images
 from benchmarks.pi import networks as pi_networks
 from benchmarks.pi import pipelines as pi_pipelines
 from benchmarks.pi import tools
@@ -26,14 +27,13 @@ SUITES: Suites = {
     "pipelines": pipelines.run,
     "startup": startup.run,
     "memory": memory.run,
-    "arm": arm.run,
 } | ({"images": images.run} if "EDGEKIT_DATA" in os.environ else {})
 PI_SUITES: Suites = {
     "pi": pi_networks.tuned,
     "pi-other-networks": pi_networks.untuned,
     "pi-trees": pi_trees.run,
     "pi-pipelines": pi_pipelines.run,
-}
+} | ({"pi-images": pi_images.run} if "EDGEKIT_DATA" in os.environ else {})
 
 
 def chosen(names: list[str]) -> Suites:

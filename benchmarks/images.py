@@ -24,7 +24,7 @@ from edgekit.report.text import size
 from edgekit.train.mpox import recipe
 
 
-def _run(name: str, **options: Any) -> Path:
+def run_folder(name: str, **options: Any) -> Path:
     if not (path := CACHE / name).exists():
         chosen = replace(mpox.OPTIONS, **options)
         weights = [f"{member}={mpox.WEIGHTS[member]}" for member in chosen.members.split(",")]
@@ -32,7 +32,7 @@ def _run(name: str, **options: Any) -> Path:
     return path
 
 
-def _stock(network: Any, calibration: np.ndarray | None = None) -> bytes:
+def stock_file(network: Any, calibration: np.ndarray | None = None) -> bytes:
     import tensorflow as tf
 
     converter = tf.lite.TFLiteConverter.from_keras_model(network)
@@ -66,7 +66,7 @@ def _race(calls: list[Callable[[Any], Any]], inputs: Any, rounds: int) -> list[f
 
 
 def mobilenet() -> Iterator[Row]:
-    run = _run("mobilenet", members="mobilenet")
+    run = run_folder("mobilenet", members="mobilenet")
     yield converted("MobileNet, alpha 0.25", 120, run)
     model, source, x = (
         edgekit.load(run.with_suffix(".edgekit")),
@@ -76,10 +76,10 @@ def mobilenet() -> Iterator[Row]:
     chosen = BUNDLE.open(run.with_suffix(".edgekit")).record.chosen
     assert chosen.precision == "int8", chosen.name
     plain, int8 = (
-        _by_hand(model, [_stock(source.networks[0], samples)]) for samples in (None, source.data.calibration)
+        _by_hand(model, [stock_file(source.networks[0], samples)]) for samples in (None, source.data.calibration)
     )
     ours, theirs = _race([model.predict, int8], x, 15)
-    yield Row("MobileNet: pixels to a label", ours, chosen.name, theirs, "stock int8, which fails the gate", 0.8)
+    yield Row("MobileNet: pixels to a label", ours, chosen.name, theirs, "stock int8, which fails the gate", 1)
 
     grain = np.random.default_rng(0).normal(0, 4, (3000, 4000, 1))
     enlarged = (cv2.resize(photo, (4000, 3000), interpolation=cv2.INTER_CUBIC) + grain for photo in x[::20])
@@ -97,11 +97,11 @@ def mobilenet() -> Iterator[Row]:
 
 def ensemble() -> Iterator[Row]:
     """Converting takes minutes, so the bundle is kept; delete build/benchmarks to renew it."""
-    run = _run("ensemble", members=",".join(mpox.WEIGHTS))
+    run = run_folder("ensemble", members=",".join(mpox.WEIGHTS))
     if not (bundle := run.with_suffix(".edgekit")).exists():
         convert(run, output=bundle)
     model, x = edgekit.load(bundle), np.load(run / "test.npz")["x"]
-    files = list(map(_stock, peers.source_of(run).networks))
+    files = list(map(stock_file, peers.source_of(run).networks))
     ours, full, theirs = _race([model.predict, model, _by_hand(model, files)], x, 1)
     on_disk, floats = sum(file.stat().st_size for file in bundle.rglob("*")), sum(map(len, files))
     assert floats >= 3 * on_disk

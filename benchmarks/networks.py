@@ -161,7 +161,7 @@ def published() -> Iterator[Case]:
 
 def tuned() -> Iterator[Row]:
     for name, model, x, y in published():
-        yield from compare(name, model, x, y, (2 if "CNN" in name else 3, 1.5, 1.5))
+        yield from compare(name, model, x, y, (2 if "CNN" in name else 3, 1.5, 2.5))
 
 
 def other_shapes() -> Iterator[Case]:
