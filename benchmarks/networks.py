@@ -13,7 +13,7 @@ from sklearn.datasets import make_classification
 from sklearn.preprocessing import minmax_scale, scale
 
 from benchmarks import peers
-from benchmarks.common import OURS, Row, against, cached, our_levels
+from benchmarks.common import OURS, Row, against, cached, digest, our_levels
 from edgekit.convert.codegen.syntax import kernel_headers
 from edgekit.convert.data import Data
 from edgekit.convert.options import Options
@@ -43,11 +43,16 @@ def flows(features: int, scaler: Callable[[np.ndarray], np.ndarray]) -> tuple[np
     return x[..., None], y
 
 
-def windows(steps: int) -> tuple[np.ndarray, np.ndarray]:
+def windows(steps: int, pooled: bool = False) -> tuple[np.ndarray, np.ndarray]:
+    """A network that is `pooled` over all steps cannot learn the last one's label, and would give every sample the
+    same class. Its label tells whether the window holds more stress than most."""
     table = simulate_user(0, 8000 + steps)
     signals = scale(table.drop(columns=["timestamp", "label"]).ffill().bfill()).astype(np.float32)
     ends = np.random.default_rng(0).permutation(8000) + steps
-    return signals[ends[:, None] + np.arange(-steps, 0)], table.label.to_numpy()[ends - 1]
+    rows = ends[:, None] + np.arange(-steps, 0)
+    labels = table.label.to_numpy()[rows]
+    shares = labels.mean(axis=1)
+    return signals[rows], (shares > np.median(shares)).astype(int) if pooled else labels[:, -1]
 
 
 def recurrent(kind: str, units: int, steps: int) -> Any:
@@ -78,7 +83,7 @@ def trained(name: str, build: Callable[[], Any], x: np.ndarray, y: np.ndarray) -
 
     import_keras().utils.set_random_seed(0)
     model = build()
-    model.set_weights(cached(name, fit))
+    model.set_weights(cached(f"{name} {digest(x, y)}", fit))
     return model
 
 
@@ -174,7 +179,7 @@ def other_shapes() -> Iterator[Case]:
         ("LSTM(256) over 10x10", lambda: recurrent("LSTM", 256, 10), windows(10)),
         ("GRU(100) over 10x10", lambda: recurrent("GRU", 100, 10), windows(10)),
         ("LSTM(50) over 500x10", lambda: recurrent("LSTM", 50, 500), windows(500)),
-        ("Conv1D(50) over 500x10", lambda: convolutional(50, 500), windows(500)),
+        ("Conv1D(50) over 500x10", lambda: convolutional(50, 500), windows(500, pooled=True)),
     ]:
         yield name, trained(name, build, x, y), x[7000:], y[7000:]
 

@@ -177,6 +177,24 @@ def test_the_layout_for_arm_matches_keras_on_arm_and_on_this_machine(workspace, 
         assert not refused.any() and max(relative_error(*pair) for pair in pairs) < TOLERANCE[scheme], level
 
 
+@pytest.mark.parametrize("scheme", ["float32", "w8a16", "w7a7"])
+def test_a_sample_s_answer_does_not_depend_on_the_others_in_its_batch(workspace, keras, rng, scheme):
+    k = keras.layers
+    layers = k.GRU(26), lambda x: k.Dense(37)(k.Flatten()(x))
+    source = shaken(branches(keras, (5, 9), *layers), rng)
+    x = (rng.normal(size=(14, 45)) * np.geomspace(0.01, 3, 14)[:, None]).astype(np.float32)
+    x[5, 3], x[10, 7] = 300, np.nan  # one needs bands, and one has no answer
+    code = emitted(lowered(source), scheme, target=ARM_LEVELS[0])
+    assert sum(bool(operation.together) for operation in code.schedule.operations) == 2
+    for level in [host_levels()[0], *ARM_LEVELS[1:3]]:
+        runner = runner_on(workspace, code, level)
+        found, refused = runner.run(x)
+        assert np.flatnonzero(refused).tolist() == [10]
+        np.testing.assert_array_equal(found[~refused], [runner.run(row[None])[0][0] for row in x[~refused]])
+        expected = join(list(map(np.asarray, source(x[~refused].reshape(-1, 5, 9)))))
+        assert relative_error(found[~refused], expected) < TOLERANCE[scheme]
+
+
 @pytest.mark.parametrize(("scheme", "weight", "value"), [("w8a8", 127, 127), ("w7a7", 63, 64)])
 def test_products_of_bytes_are_exact_at_their_extremes(workspace, keras, rng, scheme, weight, value):
     k = keras.layers
@@ -350,7 +368,7 @@ def example(keras, rng, kind):
     if kind in TOLERANCE:
         build = {"w7a7": images, "w16a16": recurrences, "float32": plumbing}.get(kind, convolutions)
         source = shaken(build(keras), rng)
-        x = rng.normal(size=(3, *source.input_shape[1:])).astype(np.float32)
+        x = rng.normal(size=(5, *source.input_shape[1:])).astype(np.float32)  # a block of a batch, and one more
         return source, kind, x, np.hstack([np.reshape(y, (len(x), -1)) for y in source(x)])
     x = np.where(rng.random((900, 40)) < 0.1, np.nan, rng.normal(size=(900, 40))).astype(np.float32)
     source = XGBRegressor(max_depth={"shallow trees": 5, "deep trees": 14}[kind], n_estimators=71)

@@ -12,6 +12,7 @@ from edgekit.formats.program import Program
 from edgekit.ir import ops, printer
 
 _BLOCK_SCORES = 64  # at most, since a block of rows keeps its sums on the stack
+_MOST_TOGETHER = 1 << 15  # floats in a context. Several larger ones would push each other out of the second cache
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,13 @@ def _block_walk(symbols: Symbols, schedule: Schedule) -> dict[str, Any] | None:
     return _walk_parts(symbols, replace(walk, link=into_results))
 
 
+def _together(symbols: Symbols, schedule: Schedule) -> dict[int, str]:
+    """By operation, the calls in which the samples of a batch share the weights."""
+    if len(schedule.pipeline.members) > 1 or memory.extent(schedule.offsets) > _MOST_TOGETHER:
+        return {}
+    return {i: symbols.call(each.together) for i, each in enumerate(schedule.operations) if each.together}
+
+
 def _program(schedule: Schedule, operations: list[program.Operation]) -> Program:
     pipeline = schedule.pipeline
     return Program(
@@ -111,6 +119,7 @@ def emit(schedule: Schedule, prefix: str = "model") -> Code:
         "bodies": bodies,
         "steps": range(2 * len(schedule.networks) + 1),
         "walk": _block_walk(symbols, schedule),
+        "together": _together(symbols, schedule),
         "program": (described := _program(schedule, operations)),
         "schema": schedule.pipeline.schema,
         "task": schedule.pipeline.task,

@@ -17,6 +17,7 @@ from edgekit.ir.tensor import Tensor, Weights
 
 _BLOCK_STEPS = 32  # of a recurrent layer, whose gates are held at once
 _BLOCK_VALUES = 4096  # of an image that one product takes
+_WORTH_SHARING = 1024  # weights of a dense layer, among the samples of a batch
 _SPARE = 16  # of ek_product's scratch
 _GATES = {"sigmoid", "hard_sigmoid", "keras2_hard_sigmoid"}
 _BOUNDED = {*_GATES, "tanh", "softsign"}
@@ -56,6 +57,8 @@ def _conv_over_rows(s: Scheduler, x: Tensor, y: Tensor, op: ops.Conv) -> None:
     if scratch is None and (before or after):
         scratch = s.scratch("float32", count + _SPARE)
     s.call("ek_product.h", "ek_conv", Struct("ek_conv_layer", y.name, fields), s.at(x), s.at(y), scratch)
+    if y.rows == 1 and count == x.size == op.kernel.depth and op.kernel.values.size >= _WORTH_SHARING:
+        s.offer_together("ek_dense_together")
 
 
 def _block_of_pixels(y: Tensor, depth: int) -> int:
@@ -152,6 +155,8 @@ def _recurrent(s: Scheduler, node: Node, op: ops.Recurrent) -> None:
         scratch = s.scratch("int16", max(block * x.width, padded) + _SPARE)
     layer = Struct("ek_recurrent_layer", y.name, fields)
     s.call("ek_recurrent.h", "ek_recurrent", layer, s.at(x), s.at(y), state, scratch)
+    if op.recurrent.scales is None or _is_bounded(op):
+        s.offer_together("ek_recurrent_together")
 
 
 def _affine(s: Scheduler, node: Node, op: ops.Affine) -> None:

@@ -131,6 +131,7 @@ class Operation:
     stage: str
     step: int  # odd steps are the networks, which LiteRT may run instead
     statements: list[Statement] = field(default_factory=list)
+    together: Call | None = None  # does the same for several samples of a batch, or returns false
 
 
 @dataclass(frozen=True)

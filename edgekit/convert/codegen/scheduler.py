@@ -38,6 +38,16 @@ class Scheduler:
         self.headers.add(header)
         self.add(Call(function, arguments))
 
+    def offer_together(self, function: str) -> None:
+        """A kernel for several samples, which takes the last call's arguments with their spacing after the layer."""
+        operation = self.operations[-1]
+        (call,) = operation.statements
+        assert isinstance(call, Call)
+        layer, *others = call.arguments
+        in_context = all(isinstance(each.base, Buffer) for each in others if isinstance(each, Pointer))
+        if in_context and not self.microcontroller:
+            operation.together = Call(function, (layer, "SPACING", *others))
+
     def _buffer(self, name: str, dtype: str, count: int) -> Buffer:
         size = round_up(count * np.dtype(dtype).itemsize, max(8, 4 * self.lanes)) // 4
         self.buffers.append(Buffer(name, size, len(self.operations), len(self.operations)))

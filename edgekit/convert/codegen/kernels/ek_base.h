@@ -20,6 +20,8 @@
 #define EK_UNROLL _Pragma("GCC unroll 16")
 #define EK_ROLLED _Pragma("GCC unroll 1")
 
+#define EK_TOGETHER 4 /* samples of a batch that share a pass over a layer's weights */
+
 /* Layers that a large network has dozens of are compiled once, and read their shapes at run time. */
 #define EK_SHARED static __attribute__((noinline, unused))
 

@@ -55,6 +55,9 @@ typedef struct {
     int first, last; /* values outside [first, last) are zero padding, and are skipped */
     float scale;
     const int32_t *excess; /* ek_row_excess of each, where the CPU takes its shortcut for 7 bits; else NULL */
+    /* Where each row is another sample's: their scales in place of `scale`, and how far apart their outputs lie. */
+    const float *scales;
+    int spacing;
 } ek_rows;
 
 /* The bounds are constants so that the loops unroll and the accumulators become registers. */
@@ -221,18 +224,21 @@ EK_INLINE void ek_tile(const ek_matrix *m, ek_rows x, int row, int rows, int col
         ek_integer_tile(m, m->type, (const int16_t *)x.data + row * x.stride + (from & ~1), x.stride, rows, column, vectors, from & ~1, to, sums);
         EK_EACH_ROW EK_EACH_COLUMN out[r][v] = ek_sums_to_vec(sums[r][v]);
     }
-    y += (ptrdiff_t)row * m->width + column;
+    const int pitch = x.spacing ? x.spacing : m->width;
+    y += (ptrdiff_t)row * pitch + column;
     EK_EACH_COLUMN if (v * EK_LANES < width) {
         const int at = v * EK_LANES, n = ek_lesser(EK_LANES, width - at);
         const ek_vec bias = m->bias ? ek_load(m->bias + column + at, EK_LANES) : ek_splat(0.0f);
-        const ek_vec scale = m->scale ? ek_load(m->scale + column + at, EK_LANES) * ek_splat(x.scale) : ek_splat(1.0f);
+        const ek_vec of_weights = m->scale ? ek_load(m->scale + column + at, EK_LANES) : ek_splat(1.0f);
+        const ek_vec shared = m->scale ? of_weights * ek_splat(x.scale) : of_weights;
         EK_EACH_ROW {
-            const ek_vec held = flags & EK_ACCUMULATE ? ek_load(y + r * m->width + at, n) : bias;
+            const ek_vec scale = x.scales ? of_weights * ek_splat(x.scales[row + r]) : shared;
+            const ek_vec held = flags & EK_ACCUMULATE ? ek_load(y + r * pitch + at, n) : bias;
             out[r][v] = ek_then(flags, ek_fma(out[r][v], scale, held));
         }
     }
     EK_EACH_ROW EK_EACH_COLUMN if (v * EK_LANES < width) { /* apart from the loads, so that Arm can pair them */
-        ek_store(y + r * m->width + v * EK_LANES, out[r][v], ek_lesser(EK_LANES, width - v * EK_LANES));
+        ek_store(y + r * pitch + v * EK_LANES, out[r][v], ek_lesser(EK_LANES, width - v * EK_LANES));
     }
 }
 

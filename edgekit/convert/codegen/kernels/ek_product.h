@@ -96,15 +96,15 @@ EK_INLINE ek_rows ek_rounded(const ek_matrix *m, ek_input x, float peak, int32_t
     }
     memset((char *)scratch + (size_t)(x.before + x.count) * size, 0, (size_t)x.after * size);
     const float scale = peak <= FLT_MAX ? (peak + 1e-30f) / m->limit : NAN;
-    return (ek_rows){scratch, x.stride, x.before, x.before + x.count, scale, ek_excesses(m, x, scratch)};
+    return (ek_rows){scratch, x.stride, x.before, x.before + x.count, scale, ek_excesses(m, x, scratch), NULL, 0};
 }
 
 EK_INLINE ek_rows ek_padded(ek_input x, float *scratch) {
-    if (!x.before && !x.after) return (ek_rows){x.values, x.stride, 0, x.count, 1.0f, NULL};
+    if (!x.before && !x.after) return (ek_rows){x.values, x.stride, 0, x.count, 1.0f, NULL, NULL, 0};
     memset(scratch, 0, (size_t)x.before * sizeof *scratch);
     memcpy(scratch + x.before, x.values, (size_t)x.count * sizeof *scratch);
     memset(scratch + x.before + x.count, 0, (size_t)x.after * sizeof *scratch);
-    return (ek_rows){scratch, x.stride, x.before, x.before + x.count, 1.0f, NULL};
+    return (ek_rows){scratch, x.stride, x.before, x.before + x.count, 1.0f, NULL, NULL, 0};
 }
 
 EK_INLINE void ek_in_bands(const ek_matrix *matrix, ek_weight_type type, ek_input x, int flags, float *y, void *scratch) {
@@ -157,6 +157,28 @@ EK_INLINE void ek_product(const ek_matrix *m, ek_input x, float bound, int flags
     if (m->type == EK_W8A8) ek_bands_w8a8(&matrix, &input, flags, y, scratch);
 }
 
+/* A batch takes EK_TOGETHER samples at once, whose contexts lie `spacing` floats apart. Where a sample has only one row
+ * for a matrix, theirs make a tile. Each is still rounded on its own, so that no answer depends on the others. */
+#define EK_EACH_OF_TOGETHER EK_UNROLL for (int s = 0; s < EK_TOGETHER; s++)
+
+/* `count` values of each sample. Without `peaks` they lie from -1 to 1, and the matrix's scales allow for that. */
+EK_INLINE void ek_matmul_together(const ek_matrix *m, const float *x, int count, int spacing, const float *peaks, int flags,
+                                  int backwards, float *y, void *scratch) {
+    float scales[EK_TOGETHER];
+    int32_t excess[EK_TOGETHER];
+    ek_rows rows = {x, spacing, 0, count, 1.0f, NULL, NULL, spacing};
+    if (m->type != EK_FLOAT32) {
+        rows.data = scratch, rows.stride = spacing * (m->type == EK_W8A8 ? 4 : 2), rows.scales = peaks ? scales : NULL;
+        EK_EACH_OF_TOGETHER {
+            const ek_input own = {x + s * spacing, count, 0, 0, 0, 1};
+            const ek_rows row = ek_rounded(m, own, peaks ? peaks[s] : 1.0f, 0, INT32_MAX, (float *)scratch + s * spacing);
+            scales[s] = row.scale;
+            if (row.excess) excess[s] = *row.excess, rows.excess = excess;
+        }
+    }
+    ek_matmul(m, rows, EK_TOGETHER, flags, backwards, y);
+}
+
 /* A 1-D convolution is a product with overlapping rows; a dense layer is the case of one tap. */
 typedef struct {
     ek_matrix matrix;
@@ -168,6 +190,19 @@ typedef struct {
 EK_INLINE void ek_conv(const ek_conv_layer *l, const float *x, float *y, void *scratch) {
     const ek_input input = {x, l->inputs, l->before, l->after, l->stride, l->steps};
     ek_product(&l->matrix, input, 0.0f, l->flags, 0, y, scratch);
+}
+
+/* Of one row. Returns 0, with nothing done, if a sample needs bands. */
+EK_INLINE int ek_dense_together(const ek_conv_layer *l, int spacing, const float *x, float *y, void *scratch) {
+    const ek_matrix *m = &l->matrix;
+    float peaks[EK_TOGETHER] = {0};
+    EK_ROLLED for (int s = 0; s < EK_TOGETHER && m->type != EK_FLOAT32; s++) {
+        const int32_t peak = ek_peak(x + s * spacing, l->inputs, INT32_MAX);
+        if (ek_mostly_faint(x + s * spacing, l->inputs, ek_faint(m, peak), INT32_MAX)) return 0;
+        peaks[s] = ek_from_bits(peak);
+    }
+    ek_matmul_together(m, x, l->inputs, spacing, peaks, l->flags, 0, y, scratch);
+    return 1;
 }
 
 #endif
