@@ -1,5 +1,6 @@
 """`run` keeps each answer under its row's number, and loses none."""
 
+import functools
 import io
 import os
 import signal
@@ -71,7 +72,8 @@ def lines_once_there(path, count):
 def test_answers_to_a_pipe_reach_the_file_at_once_and_stay(echo, tmp_path, model, source, number):
     os.mkfifo(tmp_path / "pipe")
     command = [sys.executable, "-m", "edgekit", "run", getattr(echo, model), source, "-o", "log.csv"]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, cwd=tmp_path) as job:
+    heed_ctrl_c = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background job ignores it
+    with subprocess.Popen(command, stdin=subprocess.PIPE, cwd=tmp_path, preexec_fn=heed_ctrl_c) as job:
         sensor = job.stdin if source == "-" else (tmp_path / "pipe").open("wb")
         try:
             for sent, count in [(b"a,b,c\n1,1,1\n", 2), (b'2,",1\n3,\xff,1\n4,1,1\n', 5)]:

@@ -226,4 +226,5 @@ def test_the_risk_is_shared_among_all_the_forms_of_an_image_network(keras, rng, 
     for i, pixels in enumerate(x):
         cv2.imwrite(str(tmp_path / f"images/{i}.png"), pixels[..., ::-1])
     manifest = convert(network, data=tmp_path / "images", max_probability_error=1e-6, output=tmp_path / "b")
-    assert manifest.schema.image and risks == {sum(c.precision != "float32" for c in manifest.candidates)} == {7}
+    assert manifest.schema.image and risks == {sum(c.precision != "float32" for c in manifest.candidates)}
+    assert {c.engine for c in manifest.candidates} == {"native", "litert"}

@@ -41,7 +41,7 @@ def test_equalizing_rescues_channels_of_very_different_size(keras, rng, tmp_path
     gains = np.r_[100, np.ones(7)]
     layers[0].kernel.assign(np.asarray(layers[0].kernel) * gains)
     layers[1].kernel.assign(np.asarray(layers[1].kernel) / gains[:, None])
-    manifest = convert(source, data=x, output=tmp_path / "b", precision="int8")
+    manifest = convert(source, data=x, output=tmp_path / "b", precision="int8", engine="litert")
     stock, equalized = (c for c in manifest.candidates if c.variant in ("", "equalized") and c.precision == "int8")
     on_real_samples = [all(f.passed for f in c.figures if not f.probe) for c in (stock, equalized)]
     assert on_real_samples == [False, True]

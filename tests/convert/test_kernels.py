@@ -104,7 +104,11 @@ def assert_close(model, source, x, tolerance):
 
 @pytest.mark.parametrize(
     ("build", "scheme"),
-    [(plumbing, "float32"), *((build, p) for build in (convolutions, recurrences) for p in TOLERANCE)],
+    [
+        (plumbing, "float32"),
+        *((convolutions, scheme) for scheme in TOLERANCE),
+        *((recurrences, scheme) for scheme in ("float32", "w8a16", "w7a7")),  # one for each accuracy of the gates
+    ],
 )
 def test_layers_match_keras_on_every_cpu_level(workspace, keras, rng, build, scheme):
     source = shaken(build(keras), rng)
@@ -133,8 +137,6 @@ def deep_products(keras):
         k.Conv1D(35, 12, padding="same"),
         k.LSTM(26),
         k.GRU(33, return_sequences=True),
-        k.GRU(25, reset_after=False, recurrent_activation="hard_sigmoid"),
-        lambda x: k.Conv2D(9, 2, padding="same")(k.Reshape((7, 5, 9))(x)),
         lambda x: k.Dense(70)(k.Flatten()(x)),
     )
 

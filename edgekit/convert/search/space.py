@@ -23,7 +23,7 @@ from edgekit.ir.pipeline import Pipeline
 SHRINK_TO = (0.8, 0.6, 0.45, 0.3, 0.2, 0.1, 0.05)  # shares of the trees
 _SMALL_TREES = 1000  # nodes up to which if/else code can beat the tables
 _W8A8_PAYS = 10_000  # multiply-adds
-_LARGE = 10**9
+_LARGE_WORK, _LARGE_WEIGHTS = 10**9, 5 * 10**6  # MobileNet is below both
 _SCHEMES = {"float32": None, "int16": Scheme.W16A16, "int8": Scheme.W8A16, "dynamic": Scheme.W8A16}
 
 
@@ -98,8 +98,11 @@ def _precisions(pipeline: Pipeline, given: str | None, options: Options, on_boar
 
 def _large_image_network(pipeline: Pipeline) -> str:
     """LiteRT is near the peak rate on these, and checking the native forms as well would take many minutes."""
-    windowed = (node for node in pipeline.graph.layers if isinstance(node.op, ops.Conv) and node.op.window)
-    if pipeline.graph.multiply_adds > _LARGE and any(len(node.inputs[0].shape) == 3 for node in windowed):
+    layers = pipeline.graph.layers
+    windowed = (node for node in layers if isinstance(node.op, ops.Conv) and node.op.window)
+    weights = sum(each.values.size for node in layers for each in ops.weights_of(node.op))
+    is_large = pipeline.graph.multiply_adds > _LARGE_WORK or weights > _LARGE_WEIGHTS
+    if is_large and any(len(node.inputs[0].shape) == 3 for node in windowed):
         return "an image network of this size is generated as C only with --engine native"
     return ""
 
