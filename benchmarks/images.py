@@ -1,5 +1,6 @@
 """Image bundles on the public photographs in EDGEKIT_DATA, against stock LiteRT."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -41,7 +42,7 @@ def stock_file(network: Any, calibration: np.ndarray | None = None) -> bytes:
         converter.representative_dataset = lambda: (
             [x[None].astype(np.float32)] for x in calibration.reshape(-1, *network.input.shape[1:])
         )
-    with muted():
+    with muted(), contextlib.redirect_stdout(None):
         return converter.convert()
 
 

@@ -6,6 +6,7 @@ import pytest
 from edgekit.convert import convert
 from edgekit.convert.quantize.activity import Activity
 from edgekit.convert.quantize.calibrate import Calibration
+from edgekit.convert.quantize.dynamic import schemes_by_matrix
 from edgekit.convert.quantize.network import Care, quantize
 from edgekit.convert.quantize.schemes import Scheme
 from edgekit.device_profiles.targets import levels_of
@@ -132,6 +133,13 @@ def test_balancing_keeps_the_small_weights_of_a_dense_layer_with_a_normalization
         for care in (Care.PLAIN, Care.GPTQ)
     )
     assert balanced < 0.02 < plain / 5
+
+
+def test_a_small_dense_head_keeps_16_bits_behind_products_of_bytes(keras):
+    k = keras.layers
+    pipeline = lowered(keras.Sequential([keras.Input((200, 32)), k.Dense(32), k.GlobalAveragePooling1D(), k.Dense(3)]))
+    schemes = schemes_by_matrix(pipeline.networks[0].body, Scheme.W8A8, on_arm=True)
+    assert list(schemes.values()) == [Scheme.W8A8, Scheme.W8A16]
 
 
 def test_one_sensitive_layer_does_not_cost_a_board_the_integer_form(keras, rng, tmp_path):

@@ -17,21 +17,25 @@ from edgekit.ir.tensor import Weights
 
 _SHALLOW = 8  # a product with fewer inputs than this is no faster in integers
 _DEEP = 24  # with fewer inputs, rounding them to 8 bits gains little and costs most
+_SLIGHT = 0.01  # a share of all multiply-adds
 
 Rounding = Callable[[Weights, np.ndarray | None], tuple[Weights, np.ndarray | None]]  # of a kernel and its bias
 
 
 def schemes_by_matrix(graph: Graph, scheme: Scheme | None, on_arm: bool) -> dict[Weights, Scheme | None]:
-    """None is float32."""
+    """None is float32. A dense head has no other rows that average its rounding out, so where it is a slight share of
+    the work its inputs keep 16 bits."""
     matrices = [weights for node in graph.nodes for weights in ops.weights_of(node.op)]
     shallow = min(_SHALLOW, max((weights.depth for weights in matrices), default=0))
+    dense = (node.op.kernel for node in graph.nodes if isinstance(node.op, ops.Conv) and node.output.rows == 1)
+    heads = {weights for weights in dense if weights.values.size < _SLIGHT * graph.multiply_adds}
 
     def scheme_of(weights: Weights) -> Scheme | None:
         if weights.depth < shallow or weights.values.ndim == 3:  # the depthwise kernel takes floats
             return None
         if scheme and scheme.input_bits < 16 and weights.depth < _DEEP:
             return None if on_arm else Scheme.W8A16  # Arm is no faster in 16 bits than in float
-        return scheme
+        return Scheme.W8A16 if scheme and scheme.input_bits < 16 and weights in heads else scheme
 
     return {weights: scheme_of(weights) for weights in matrices}
 

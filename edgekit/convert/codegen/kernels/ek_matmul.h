@@ -121,7 +121,7 @@ EK_INLINE ptrdiff_t ek_byte_runs(const int8_t *weights, int depth, int crossed, 
     const int panel = ek_panel(EK_W8A8), run = crossed ? 4 : EK_QUAD_RUN;
     const int8_t *panels[2] = {weights, weights + (vectors > 4 ? panel * depth : 0)}, *inputs[EK_TILE_ROWS];
     EK_EACH_ROW inputs[r] = x + r * stride;
-    EK_RUN_LOOP for (ptrdiff_t left = quads / run; left > 0; left--) {
+    EK_RUN_LOOP for (ptrdiff_t left = quads > 0 ? quads / run : 0; left; left--) {
         ek_run_inputs loaded[EK_TILE_ROWS];
         EK_UNROLL for (int pair = 0; pair < EK_ROW_VECTORS / 2; pair++) { /* of vectors, which one instruction loads */
             ek_quads w[2][4];
