@@ -2,9 +2,11 @@
 
 import ctypes
 from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 
+import edgekit
 from edgekit.edge_runtime import litert
 from edgekit.edge_runtime.libraries import load_library
 from edgekit.formats.program import Tflite
@@ -54,3 +56,9 @@ def chained(fill: np.ndarray, mean: np.ndarray, scale: np.ndarray, open_network:
     """An imputer and a scaler in NumPy, then a network, then trees on its outputs."""
     network, trees = open_network(), open_trees()
     return lambda x: trees(network(((np.where(np.isnan(x), fill, x) - mean) / scale).astype(np.float32)))
+
+
+def on_prepared_images(bundle: Path) -> Call:
+    """edgekit without the steps on pixels that come before its C, which take OpenCV."""
+    run = edgekit.load(bundle).runner.run
+    return lambda x: run(x.reshape(len(x), -1))[0]

@@ -78,7 +78,8 @@ def trained(name: str, build: Callable[[], Any], x: np.ndarray, y: np.ndarray) -
     def fit() -> Any:
         model = build()
         model.compile("adam", "sparse_categorical_crossentropy" if y.max() > 1 else "binary_crossentropy")
-        model.fit(x[:6000], y[:6000], batch_size=64, epochs=6 if x[0].size < 1000 else 1, verbose=0)
+        is_slow = x[0].size >= 1000 and peers.is_recurrent(model)
+        model.fit(x[:6000], y[:6000], batch_size=64, epochs=1 if is_slow else 6, verbose=0)
         return model.get_weights()
 
     import_keras().utils.set_random_seed(0)
