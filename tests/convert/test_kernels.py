@@ -365,10 +365,16 @@ int main(void) {
 """
 
 
+def each_cell(keras):
+    k = keras.layers
+    layers = k.LSTM(19), k.GRU(9, return_sequences=True, go_backwards=True), k.GRU(8, "relu", reset_after=False)
+    return branches(keras, (37, 9), *layers)
+
+
 def example(keras, rng, kind):
     """A source, its scheme, inputs and flat outputs."""
     if kind in TOLERANCE:
-        build = {"w7a7": images, "w16a16": recurrences, "float32": plumbing}.get(kind, convolutions)
+        build = {"w7a7": images, "w16a16": each_cell, "float32": plumbing}.get(kind, convolutions)
         source = shaken(build(keras), rng)
         x = rng.normal(size=(5, *source.input_shape[1:])).astype(np.float32)  # a block of a batch, and one more
         return source, kind, x, np.hstack([np.reshape(y, (len(x), -1)) for y in source(x)])
