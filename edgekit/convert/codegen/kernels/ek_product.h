@@ -196,7 +196,7 @@ EK_INLINE void ek_conv(const ek_conv_layer *l, const float *x, float *y, void *s
 EK_INLINE int ek_dense_together(const ek_conv_layer *l, int spacing, const float *x, float *y, void *scratch) {
     const ek_matrix *m = &l->matrix;
     float peaks[EK_TOGETHER] = {0};
-    EK_ROLLED for (int s = 0; s < EK_TOGETHER && m->type != EK_FLOAT32; s++) {
+    if (m->type != EK_FLOAT32) EK_ROLLED for (int s = 0; s < EK_TOGETHER; s++) {
         const int32_t peak = ek_peak(x + s * spacing, l->inputs, INT32_MAX);
         if (ek_mostly_faint(x + s * spacing, l->inputs, ek_faint(m, peak), INT32_MAX)) return 0;
         peaks[s] = ek_from_bits(peak);
