@@ -182,17 +182,20 @@ def test_the_next_best_takes_the_place_of_a_form_that_fails_as_it_ships(windows,
     np.testing.assert_allclose(edgekit.load(tmp_path / "b", "native")(windows.x), windows.source(windows.x), atol=1e-5)
 
 
-def test_an_answer_that_depends_on_its_batch_fails(windows, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("device", "condition", "where"), [("host", "1", ""), ("rpi4", "defined(__aarch64__)", "aarch64 dotprod, ")]
+)
+def test_an_answer_that_depends_on_its_batch_fails(windows, tmp_path, monkeypatch, device, condition, where):
     def emit(*arguments, intact=emitter.emit):
-        source = intact(*arguments)
+        source, call = intact(*arguments), "(const float *)x, y));"
         leaky = source.files["library.c"].replace(
-            "(const float *)x, y));", "(const float *)x, y));\ny[0] += 1e-7f * (i > 0);"
+            call, f"{call}\n#if {condition}\ny[0] += 1e-7f * (count == 1);\n#endif"
         )
         return replace(source, files=source.files | {"library.c": leaky})
 
     monkeypatch.setattr("edgekit.convert.workspace.emit", emit)
-    with pytest.raises(EdgekitError, match="depends on the others in its batch"):
-        convert(windows.source, data=windows.x[:200], engine="native", output=tmp_path / "b")
+    with pytest.raises(EdgekitError, match=f"{where}a sample's answer depends on the others in its batch"):
+        convert(windows.source, data=windows.x[:200], engine="native", device=device, output=tmp_path / "b")
 
 
 @pytest.fixture

@@ -173,7 +173,7 @@ def test_the_layout_for_arm_matches_keras_on_arm_and_on_this_machine(workspace, 
     source = shaken(build(keras), rng)
     x = rng.normal(0, 4 if build is images else 1, (4, *source.input_shape[1:])).astype(np.float32)  # beyond 6
     code = emitted(lowered(source), scheme, target=ARM_LEVELS[0])
-    for level in [host_levels()[0], *ARM_LEVELS[:3]]:
+    for level in [host_levels()[0], *ARM_LEVELS[: 2 if scheme == "w7a7" else 3]]:  # 32-bit Arm is not offered w7a7
         found, refused = runner_on(workspace, code, level).run(x.reshape(len(x), -1))
         pairs = zip(split(found, code.schedule.pipeline.task.shapes), source(x), strict=True)
         assert not refused.any() and max(relative_error(*pair) for pair in pairs) < TOLERANCE[scheme], level

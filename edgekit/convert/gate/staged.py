@@ -28,7 +28,7 @@ from edgekit.toolchain.emulator import Core, Image
 _NATIVE_WORK, _REPEATED_WORK, _EMULATED_WORK = 10**10, 10**8, 4 * 10**7
 _SOFT_FLOAT = 8  # times as long as with an FPU
 _STEPWISE_SAMPLES = 32  # on an emulated core, where LiteRT runs the networks in between
-_SINGLE_CALLS = 32
+_SINGLE_CALLS, _CALLS_PER_LIBRARY = 32, 8
 _ROUNDING_SHARE = 0.5  # of a limit, which is how far two builds of one form may be apart
 
 Answer = Callable[[Samples, int], Answers]
@@ -102,6 +102,16 @@ def libraries(bundle: Folder[Manifest], engine: Engine) -> Iterator[Opened]:
             yield Opened(library, Runner(program, engine, core, level.name, bundle.read, manifest.task.size), True)
 
 
+def _same_alone(runner: Runner, samples: Samples, count: int) -> bool:
+    """A single call runs other code than a batch does."""
+    together = Answers.of(runner, samples, count)
+    for row, outputs, refused in zip(samples.rows, together.outputs, together.refused, strict=False):
+        (alone,), (refused_alone,) = runner.run(row[None], narrow=samples.narrow)
+        if refused != refused_alone or not (refused or np.array_equal(alone, outputs)):
+            return False
+    return True
+
+
 def check_libraries(gate: Gate, verdict: Verdict, opened: Iterable[Opened]) -> list[LibraryCheck]:
     engine, work, done = verdict.engine, gate.source.pipeline.work, []
     for i, each in enumerate(opened):
@@ -116,7 +126,10 @@ def check_libraries(gate: Gate, verdict: Verdict, opened: Iterable[Opened]) -> l
         def answer(samples: Samples, count: int, runner: Runner = each.runner) -> Answers:
             return Answers.of(runner, samples, count)
 
-        count = _compare(gate, verdict, answer, affordable, f"with {library.platform} {library.level}")
+        where = f"with {library.platform} {library.level}"
+        count = _compare(gate, verdict, answer, affordable, where)
+        if engine == "native" and not _same_alone(each.runner, gate.real.samples, min(affordable, _CALLS_PER_LIBRARY)):
+            raise Rejected(verdict, f"{where}, a sample's answer depends on the others in its batch")
         done.append(LibraryCheck(library.platform, library.level, engine, each.emulated, count))
     return done
 
