@@ -182,16 +182,22 @@ def test_the_next_best_takes_the_place_of_a_form_that_fails_as_it_ships(windows,
     np.testing.assert_allclose(edgekit.load(tmp_path / "b", "native")(windows.x), windows.source(windows.x), atol=1e-5)
 
 
+LEAKY_ENTRY_POINT = "float *y = (float *)(c + 1); int status = model_run(c, x, y); y[0] += 1e-7f; return status;"
+LEAKY_ON_ARM = "(const float *)x, y));\n#ifdef __aarch64__\ny[0] += 1e-7f * (count == 1);\n#endif"
+
+
 @pytest.mark.parametrize(
-    ("device", "condition", "where"), [("host", "1", ""), ("rpi4", "defined(__aarch64__)", "aarch64 dotprod, ")]
+    ("device", "old", "new", "where"),
+    [
+        ("host", "return model_run(c, x, (float *)(c + 1));", LEAKY_ENTRY_POINT, ": "),
+        ("rpi4", "(const float *)x, y));", LEAKY_ON_ARM, "aarch64 dotprod, "),
+    ],
+    ids=["through load", "in an Arm library"],
 )
-def test_an_answer_that_depends_on_its_batch_fails(windows, tmp_path, monkeypatch, device, condition, where):
+def test_an_answer_that_depends_on_its_batch_fails(windows, tmp_path, monkeypatch, device, old, new, where):
     def emit(*arguments, intact=emitter.emit):
-        source, call = intact(*arguments), "(const float *)x, y));"
-        leaky = source.files["library.c"].replace(
-            call, f"{call}\n#if {condition}\ny[0] += 1e-7f * (count == 1);\n#endif"
-        )
-        return replace(source, files=source.files | {"library.c": leaky})
+        source = intact(*arguments)
+        return replace(source, files=source.files | {"library.c": source.files["library.c"].replace(old, new)})
 
     monkeypatch.setattr("edgekit.convert.workspace.emit", emit)
     with pytest.raises(EdgekitError, match=f"{where}a sample's answer depends on the others in its batch"):
@@ -231,3 +237,4 @@ def test_the_risk_is_shared_among_all_the_forms_of_an_image_network(keras, rng, 
     manifest = convert(network, data=tmp_path / "images", max_probability_error=1e-6, output=tmp_path / "b")
     assert manifest.schema.image and risks == {sum(c.precision != "float32" for c in manifest.candidates)}
     assert {c.engine for c in manifest.candidates} == {"native", "litert"}
+    assert sum(c.engine == "litert" and c.precision != "float32" for c in manifest.candidates) == 7

@@ -28,14 +28,17 @@ def schemes_by_matrix(graph: Graph, scheme: Scheme | None, on_arm: bool) -> dict
     matrices = [weights for node in graph.nodes for weights in ops.weights_of(node.op)]
     shallow = min(_SHALLOW, max((weights.depth for weights in matrices), default=0))
     dense = (node.op.kernel for node in graph.nodes if isinstance(node.op, ops.Conv) and node.output.rows == 1)
-    heads = {weights for weights in dense if weights.values.size < _SLIGHT * graph.multiply_adds}
+    slight = _SLIGHT * graph.multiply_adds
+    heads = {weights for weights in dense if weights.values.size < slight}
 
     def scheme_of(weights: Weights) -> Scheme | None:
         if weights.depth < shallow or weights.values.ndim == 3:  # the depthwise kernel takes floats
             return None
-        if scheme and scheme.input_bits < 16 and weights.depth < _DEEP:
+        if not scheme or scheme.input_bits == 16:
+            return scheme
+        if weights.depth < _DEEP:
             return None if on_arm else Scheme.W8A16  # Arm is no faster in 16 bits than in float
-        return Scheme.W8A16 if scheme and scheme.input_bits < 16 and weights in heads else scheme
+        return Scheme.W8A16 if weights in heads else scheme
 
     return {weights: scheme_of(weights) for weights in matrices}
 

@@ -158,10 +158,9 @@ EK_INLINE void ek_product(const ek_matrix *m, ek_input x, float bound, int flags
 }
 
 /* A batch takes EK_TOGETHER samples at once, whose contexts lie `spacing` floats apart. Where a sample has only one row
- * for a matrix, theirs make a tile. Each is still rounded on its own, so that no answer depends on the others. */
-#define EK_EACH_OF_TOGETHER EK_UNROLL for (int s = 0; s < EK_TOGETHER; s++)
-
-/* `count` values of each sample. Without `peaks` they lie from -1 to 1, and the matrix's scales allow for that. */
+ * for a matrix, theirs make a tile. Each is still rounded on its own, so that no answer depends on the others.
+ *
+ * `count` values of each sample. Without `peaks` they lie from -1 to 1, and the matrix's scales allow for that. */
 EK_INLINE void ek_matmul_together(const ek_matrix *m, const float *x, int count, int spacing, const float *peaks, int flags,
                                   int backwards, float *y, void *scratch) {
     float scales[EK_TOGETHER];
@@ -169,7 +168,7 @@ EK_INLINE void ek_matmul_together(const ek_matrix *m, const float *x, int count,
     ek_rows rows = {x, spacing, 0, count, 1.0f, NULL, NULL, spacing};
     if (m->type != EK_FLOAT32) {
         rows.data = scratch, rows.stride = spacing * (m->type == EK_W8A8 ? 4 : 2), rows.scales = peaks ? scales : NULL;
-        EK_EACH_OF_TOGETHER {
+        EK_UNROLL for (int s = 0; s < EK_TOGETHER; s++) {
             const ek_input own = {x + s * spacing, count, 0, 0, 0, 1};
             const ek_rows row = ek_rounded(m, own, peaks ? peaks[s] : 1.0f, 0, INT32_MAX, (float *)scratch + s * spacing);
             scales[s] = row.scale;
